@@ -1,0 +1,146 @@
+"""The accelerated entropic engine, for balanced, partial and unbalanced marginals.
+
+Sinkhorn's iteration runs on a stabilised kernel with Anderson acceleration, and turns to Newton
+steps where that stalls. A small reg is approached through a ladder of larger ones.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from ..problem._options import Options, Potentials
+from ._anderson import Anderson
+from ._kernel import Kernel, Sweep
+from ._marginals import Marginal
+from ._newton import Newton, price_in_sweeps
+from ._solution import Solution, finite_range
+
+_MAX_ITER = 10_000
+_FIRST_RUNG = 256  # the cost's range over the largest reg of a ladder
+_RUNG = 4  # the ratio of one reg to the next
+_WARM_ITER = 200
+_PATIENCE = 30  # Newton steps without progress
+
+
+class Scaler:
+    """Solves one problem at one reg after another, within one budget of iterations."""
+
+    def __init__(self, cost: np.ndarray, rows: Marginal, columns: Marginal, options: Options):
+        # Newton's system is as large as the second side, so that is made the smaller one.
+        self._order = 1 if cost.shape[0] >= cost.shape[1] else -1
+        self._kernel = Kernel(
+            cost if self._order == 1 else cost.T, *(rows, columns)[:: self._order]
+        )
+        self._options, self._budget = options, options.max_iter or _MAX_ITER
+        self.low, high = finite_range(cost)
+        self.first_reg = (high - self.low) / _FIRST_RUNG
+        self.niter = 0
+
+    @property
+    def exhausted(self) -> bool:
+        return self.niter >= self._budget
+
+    def descend(self, ladder: Iterable[tuple[float, float]]) -> Iterator[tuple[float, Sweep]]:
+        """Solve for each ``(reg, tol)``, starting on the line through the last two solutions."""
+        m, n = self._kernel.cost.shape
+        f, g = np.full(m, self.low), np.zeros(n)
+        slope_f = slope_g = np.zeros(1)
+        last = None
+        for reg, tol in ladder:
+            fall = 0.0 if last is None else reg - last
+            sweep = self._converge(f + fall * slope_f, g + fall * slope_g, reg, tol, self._budget)
+            new_f, new_g = self._kernel.potentials(sweep)
+            if last is not None and sweep.err <= tol:
+                slope_f, slope_g = (new_f - f) / fall, (new_g - g) / fall
+            f, g, last = new_f, new_g, reg
+            yield reg, sweep
+
+    def resume(self, start: Potentials, reg: float, tol: float) -> Sweep | None:
+        """Solve from a warm start, or return None if it proves too far off."""
+        f, g = start[:: self._order]
+        limit = min(self._budget, _WARM_ITER)
+        sweep = self._converge(f, g, reg, tol, limit, give_up_above=0.5)
+        return sweep if sweep.err <= tol or self.exhausted else None
+
+    def solution(self, sweep: Sweep, tol: float, final: bool = True) -> Solution:
+        """A `final` plan takes the kernel's memory."""
+        plan = self._kernel.plan(sweep, out=self._kernel.matrix if final else None)
+        u, v = self._kernel.potentials(sweep)[:: self._order]
+        plan = plan if self._order == 1 else plan.T
+        return Solution(plan, u, v, self.niter, sweep.err, sweep.err <= tol)
+
+    def _converge(
+        self,
+        f: np.ndarray,
+        g: np.ndarray,
+        reg: float,
+        tol: float,
+        limit: int,
+        give_up_above: float = math.inf,
+    ) -> Sweep:
+        kernel, anderson, newton = self._kernel, Anderson(), None
+        price = price_in_sweeps(kernel.cost.shape)
+        sweep = kernel.rebuild(f, g, reg)
+        self.niter += not self.exhausted
+        if not sweep.err <= give_up_above:
+            return sweep
+        lowest, idle = [sweep.err], 0
+        while not sweep.err <= tol and self.niter < limit and idle < _PATIENCE:
+            if kernel.is_stale(sweep):
+                sweep = kernel.rebuild(*kernel.potentials(sweep), reg)
+                anderson.forget()
+            if newton is None and _sweeps_left(lowest, tol) > 6 * price:
+                newton = Newton()
+            before, sweep = sweep, (newton or anderson).step(kernel, sweep)
+            advanced = sweep.err < 0.9 * lowest[-1] or sweep.value > before.value + before.noise
+            idle = 0 if advanced or newton is None else idle + 1
+            lowest.append(min(lowest[-1], sweep.err))
+            self.niter += 1
+            if self.niter % 10 == 0:
+                self._report(reg, sweep)
+        self._report(reg, sweep)
+        return sweep
+
+    def _report(self, reg: float, sweep: Sweep) -> None:
+        self._options.report(f"iteration {self.niter:5d}  reg {reg:.2e}  error {sweep.err:.2e}")
+
+
+def solve_entropic(
+    cost: np.ndarray, rows: Marginal, columns: Marginal, options: Options
+) -> Solution:
+    """Minimise ``<P, cost> + reg * sum(P log P - P)`` with what the two marginals ask.
+
+    The plan's mass should be of the order of 1, and each point must have an open pair.
+    """
+    scaler, reg = Scaler(cost, rows, columns, options), options.reg
+    # A margin, so that rounding in the plan's sums cannot carry its error past the tolerance.
+    tol = 0.99 * options.tol
+    with np.errstate(all="ignore"):  # a trial step may overflow, and is then turned down
+        sweep = None if options.start is None else scaler.resume(options.start, reg, tol)
+        if sweep is None:
+            count = math.ceil(math.log(max(scaler.first_reg / reg, 1), _RUNG))
+            rungs = itertools.islice(ladder(reg * _RUNG**count, tol), count)
+            *_, (_, sweep) = scaler.descend([*rungs, (reg, tol)])
+        return scaler.solution(sweep, options.tol)
+
+
+def ladder(first_reg: float, tol: float) -> Iterator[tuple[float, float]]:
+    """Ever smaller regs, each with a tolerance that falls towards `tol`.
+
+    Mass that one rung leaves misplaced has ever farther to travel on the next ones.
+    """
+    reg, rung_tol = first_reg, 1e-3
+    while True:
+        yield reg, max(rung_tol, tol, 1e-12)
+        reg, rung_tol = reg / _RUNG, rung_tol / 10
+
+
+def _sweeps_left(lowest: list[float], tol: float) -> float:
+    """How many more iterations the recent rate of progress would need."""
+    window = max(10, len(lowest) // 2)
+    if len(lowest) <= window:
+        return 0
+    rate = math.log(lowest[-1 - window] / lowest[-1]) / window
+    return math.log(lowest[-1] / max(tol, 1e-17)) / rate if rate > 0 else math.inf

@@ -1,0 +1,1 @@
+"""Internal: from points and keypoints to relations, and from relations to G."""

@@ -1,0 +1,72 @@
+"""The Jensen-Shannon divergence between all pairs of relations, as one matrix product.
+
+For one coordinate, ``k(x, y) = ((x + y) log(x + y) - x log x - y log y) / 2`` is a positive
+definite kernel, and the divergence is half the squared distance that it induces. A pivoted
+Cholesky factorisation of k gives 10 to 35 features a coordinate for an error below 1e-10.
+"""
+
+import functools
+import math
+
+import numpy as np
+import scipy.linalg
+
+from ..problem._arrays import Array, backend_of, is_tensor, to_host
+from ._distances import squared_distances
+
+_LOG_FLOOR = -32  # a score below this power of e is 0 for the wanted accuracy
+_RESIDUAL = 1e-11
+_KEYPOINTS_AT_ONCE = 64  # keeps the features small beside G
+
+
+def jensen_shannon(source: Array, target: Array) -> Array:
+    """From the logs of two sets of relations."""
+    hosts = [to_host("relations", logs).astype(np.float64) for logs in (source, target)]
+    low = max(math.floor(min(host.min() for host in hosts)) - 1, _LOG_FLOOR)
+    high = min(math.ceil(max(host.max() for host in hosts) + 0.1), 0)
+    basis = _basis(low, high, source.shape[1])
+    G = None
+    for start in range(0, source.shape[1], _KEYPOINTS_AT_ONCE):
+        part = np.s_[:, start : start + _KEYPOINTS_AT_ONCE]
+        term = squared_distances(
+            _features(source[part], hosts[0][part], *basis),
+            _features(target[part], hosts[1][part], *basis),
+        )
+        G = term if G is None else G + term
+    return G
+
+
+def _kernel(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    total = x + y
+    return (total * np.log(total) - x * np.log(x) - y * np.log(y)) / 2
+
+
+@functools.lru_cache(maxsize=64)
+def _basis(low: int, high: int, n_keypoints: int) -> tuple[np.ndarray, np.ndarray]:
+    """Pivots for scores between two powers of e, and the map from ``k(x, pivots)`` to features."""
+    grid = np.exp(np.linspace(low, high, 1000))
+    # Scores sum to 1, so these bounds sum to 2 * _RESIDUAL over the keypoints.
+    bound = _RESIDUAL * (grid + 1 / n_keypoints)
+    residual, factor, pivots = grid * math.log(2), np.zeros((len(grid), 0)), []
+    while (residual > bound).any():
+        pivot = int(np.argmax(residual / bound))
+        column = _kernel(grid, grid[pivot]) - factor @ factor[pivot]
+        factor = np.column_stack([factor, column / math.sqrt(column[pivot])])
+        residual = residual - factor[:, -1] ** 2
+        pivots.append(pivot)
+    half = np.eye(len(pivots)) / math.sqrt(2)
+    return grid[pivots], scipy.linalg.solve_triangular(factor[pivots], half, lower=True).T
+
+
+def _features(logs: Array, host: np.ndarray, pivots: np.ndarray, whiten: np.ndarray) -> Array:
+    """Rows whose squared distances are the divergences."""
+    x = np.exp(np.maximum(host, 2 * _LOG_FLOOR)).reshape(-1, 1)
+    features = _kernel(x, pivots) @ whiten
+    if not is_tensor(logs):
+        return features.reshape(len(host), -1)
+    # The whitening needs float64, which JAX may lack. So it stays on the host, slopes included.
+    nx = backend_of(logs)
+    fixed = nx.detach(logs)
+    slopes = (x * np.log1p(pivots / x) / 2) @ whiten
+    features, slopes = (nx.from_numpy(part, type_as=fixed) for part in (features, slopes))
+    return (features + slopes * (logs - fixed).reshape(-1, 1)).reshape(len(host), -1)

@@ -1,0 +1,1 @@
+"""Internal: the solvers that `pot_kpg` exports. Each states a problem and picks an engine."""

@@ -1,0 +1,90 @@
+"""What `solve_sample` returns, and how a plan carries values across."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from ot.utils import OTResult
+
+from ..problem._arrays import Array, Output, backend_of, is_tensor, to_host
+from ..problem._checks import read_finite, refuse_entries
+
+
+class Result(OTResult):
+    """An ``ot.utils.OTResult`` that says whether it converged, moves values, and pickles."""
+
+    @property
+    def converged(self) -> bool:
+        """Whether the solver met its tolerance."""
+        return self.log["converged"]
+
+    def push(self, v: Array) -> Array:
+        """``P.T @ v``: from values of shape (m,) or (m, k) on the source to the target."""
+        return _product(self.plan.T, "v", v)
+
+    def pull(self, v: Array) -> Array:
+        """``P @ v``: from values of shape (n,) or (n, k) on the target to the source."""
+        return _product(self.plan, "v", v)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_backend": None}  # POT's torch backend does not pickle
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _backend=backend_of(state["_plan"]))
+
+
+def barycentric_map(P: Array, X: Array, *, inverse: bool = False) -> Array:
+    r"""Map each point to the mean of its partners, weighted by the plan (A-43).
+
+    .. math::
+        \hat x_i = \sum_j P_{ij} X_j \Big/ \sum_j P_{ij}
+
+    Parameters
+    ----------
+    P : array-like, shape (m, n), or OTResult
+        A plan, dense or sparse.
+    X : array-like, shape (n, d) or (n,)
+        The target points, or any values on them. With `inverse`, the source's m points.
+    inverse : bool
+        Map the target into the source, instead of the source into the target.
+
+    Returns
+    -------
+    array, shape (m, d) or (m,)
+        With `inverse`, n rows. A point that moves no mass, as in a partial plan, has no image: its
+        row is NaN.
+
+    Examples
+    --------
+    >>> barycentric_map([[0.25, 0.25], [0, 0]], [[0, 2], [2, 4]])
+    array([[ 1.,  3.],
+           [nan, nan]])
+    """
+    P = P.plan if isinstance(P, OTResult) else P
+    output = Output.of([P, X])
+    if scipy.sparse.issparse(P) and not is_tensor(X):
+        plan = scipy.sparse.csr_array(P, dtype=np.float64)
+        name, entries = "P.data", plan.data
+    else:
+        name, entries = "P", read_finite("P", P)
+        plan = output.widened().send(P if is_tensor(P) else entries)
+    refuse_entries(name, entries, ~((entries >= 0) & (entries < np.inf)), "non-negative masses")
+    plan = plan.T if inverse else plan
+    totals = _product(plan, "X", X)
+    sent = plan.sum(1).reshape((-1,) + (1,) * (totals.ndim - 1))
+    nx = backend_of(totals)
+    return output.send(nx.where(sent > 0, totals / nx.where(sent > 0, sent, 1.0), np.nan))
+
+
+def _product(plan: Array, name: str, values: Array) -> Array:
+    host = to_host(name, values)
+    if host.ndim not in (1, 2) or len(host) != plan.shape[1]:
+        raise ValueError(
+            f"{name} must have {plan.shape[1]} rows, one for each point that the plan takes it "
+            f"from, got shape {host.shape}. Check the direction."
+        )
+    refuse_entries(name, host, ~np.isfinite(host), "finite numbers")
+    output = Output.of([plan], [values])
+    if is_tensor(values):
+        return output.send(plan) @ output.send(values)
+    return plan @ output.send(host)

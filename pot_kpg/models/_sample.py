@@ -1,0 +1,164 @@
+"""Every model from points alone."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from ..guide._distances import Domain, Metric, distances, unit_range
+from ..problem._arrays import Array, Output, backend_of
+from ..problem._checks import read_choice, read_count, read_fraction, read_nonnegative
+from ..problem._keypoints import read_pairs
+from ..problem._options import Options, read_penalties
+from ..problem._problem import Problem, blend, read_cost, read_quadratic, state
+from ._balanced import Balanced
+from ._gromov import minimise_quadratic
+from ._guiding import guide, read_domains
+from ._outcome import minimise_linear
+from ._partial import Partial
+from ._result import Result
+from ._transport import Transport
+from ._unbalanced import Unbalanced
+
+
+def solve_sample(
+    Xs: Array,
+    Xt: Array,
+    K: Array,
+    a: Array = None,
+    b: Array = None,
+    *,
+    model: str = "rl",
+    alpha: float = 0.5,
+    reg: float | None = None,
+    mass: float | None = None,
+    unbalanced: float | tuple[float, float] | None = None,
+    metric: Metric | tuple[Metric, Metric] = "sqeuclidean",
+    rho: float | tuple[float, float] = 0.1,
+    divergence: str | Callable = "js",
+    mask: Array = None,
+    method: str = "auto",
+    max_iter: int | None = None,
+    tol: float | None = None,
+    verbose: bool = False,
+) -> Result:
+    """Keypoint-guided transport between two sets of points, in the style of ``ot.solve_sample``.
+
+    G, the ground cost and the two structure matrices are each divided by their maximum. So `alpha`,
+    `reg` and `unbalanced` do not depend on the units of the data.
+
+    Parameters
+    ----------
+    Xs : array-like, shape (m, d)
+        Source points.
+    Xt : array-like, shape (n, e)
+        Target points.
+    K : array-like, shape (U, 2)
+        Keypoint pairs (source index, target index). It may be empty for ``"kp"`` and ``"gw"``.
+    a, b : array-like, optional
+        Weights; uniform by default.
+    model : {"rl", "kp", "gw"}
+        ``"rl"`` uses G alone (:func:`kpg_rl`). ``"kp"`` adds the distances between the domains,
+        which must share their features (:func:`kpg_rl_kp`). ``"gw"`` adds the distances inside each
+        (:func:`kpg_rl_gw`).
+    alpha : float in [0, 1]
+        The weight of what ``"kp"`` or ``"gw"`` adds.
+    reg : float, optional
+        Entropic regularisation. None is exact; the paper uses 0.005.
+    mass : float, optional
+        Move only this mass (:func:`partial_kpg_rl`, :func:`partial_kpg_rl_gw`).
+    unbalanced : float or (float, float), optional
+        KL penalties on the marginals (:func:`unbalanced_kpg_rl`). Not with ``"gw"`` or `mass`.
+    metric, rho, divergence
+        As in :func:`guiding_matrix`. The metric serves all terms.
+    mask, method, verbose
+        As in :func:`kpg_rl`.
+    max_iter, tol : optional
+        The solver's ``numItermax`` and ``stopThr``.
+
+    Returns
+    -------
+    ot.utils.OTResult
+        With ``plan``, ``potentials``, ``log`` and ``value``, which is that of the solver's twin and
+        differentiable in points and weights. ``value_linear`` and ``value_quad`` are its weighted
+        linear and GW terms, without gradient. The result adds ``converged``, ``push(v)`` for
+        ``P.T @ v`` and ``pull(v)`` for ``P @ v``.
+
+    Examples
+    --------
+    >>> Xs, Xt = [[0], [1], [3], [4]], [[8, 8], [0, 0], [6, 6], [2, 2]]
+    >>> result = solve_sample(Xs, Xt, K=[(0, 1), (3, 0)])
+    >>> result.plan.argmax(axis=1), result.converged
+    (array([1, 3, 2, 0]), True)
+    """
+    model, alpha = read_choice("model", model, ("rl", "kp", "gw")), read_fraction("alpha", alpha)
+    if unbalanced is not None and (mass is not None or model == "gw"):
+        raise ValueError(
+            f"There is no solver for unbalanced= together with "
+            f"""{"mass=" if mass is not None else 'model="gw"'}. Use mass= alone, or unbalanced= """
+            'with model "rl" or "kp".'
+        )
+    strengths = None if unbalanced is None else read_penalties("unbalanced", unbalanced)
+    options = Options(
+        reg=0.0 if reg is None else read_nonnegative("reg", reg),
+        method=method,
+        max_iter=None if max_iter is None else read_count("max_iter", max_iter),
+        tol=Options.tol if tol is None else read_nonnegative("tol", tol),
+        verbose=bool(verbose),
+    )
+    output = Output.of([Xs, Xt], [a, b])
+    source, target = read_domains(Xs, Xt, metric, output)
+    M = _ground_cost(source, target) if model == "kp" else None
+    K = np.column_stack(read_pairs(K, (len(source), len(target))))
+    if len(K) or model == "rl":
+        G = _over_maximum(guide(source, target, K, rho, divergence))
+    else:
+        G = np.zeros((len(source), len(target)))
+
+    if model == "gw":
+        problem = read_quadratic(a, b, source.structure, target.structure, G, K, alpha, mask)
+    else:
+        costs = [read_cost("G", G)]
+        costs = costs if M is None else blend(read_cost("M", M), costs[0], alpha)
+        problem = state(a, b, K, costs, {"mask": mask})
+    transport = _transport(replace(problem, output=output), mass, strengths)
+    outcome = (minimise_quadratic if model == "gw" else minimise_linear)(transport, options)
+    log = outcome.log()
+    return Result(
+        plan=outcome.plan(),
+        potentials=(log["u"], log["v"]),
+        value=outcome.value(),
+        value_linear=output.send(outcome.linear),
+        value_quad=output.send(outcome.quadratic) if model == "gw" else None,
+        status="Converged" if log["converged"] else "Not converged",
+        log=log,
+        backend=output.nx,
+    )
+
+
+def _transport(
+    problem: Problem, mass: float | None, strengths: tuple[float, float] | None
+) -> Transport:
+    if strengths is not None:
+        return Unbalanced(problem, strengths)
+    return Balanced(problem) if mass is None else Partial(problem, mass, name="mass")
+
+
+def _over_maximum(G: Array) -> Array:
+    nx = backend_of(G)
+    top = nx.max(nx.abs(G))
+    return G / top if top > 0 else G
+
+
+def _ground_cost(source: Domain, target: Domain) -> Array:
+    X, Y = source.points, target.points
+    if source.metric != target.metric or source.metric == "precomputed":
+        cause = 'one metric on points, not "precomputed" or two different ones'
+    elif X.shape[1] != Y.shape[1]:
+        cause = f"the same features, but Xs has {X.shape[1]} and Xt has {Y.shape[1]}"
+    else:
+        return unit_range("dist(Xs, Xt)", distances(X, Y, source.metric))
+    raise ValueError(
+        f'model="kp" measures distances between the domains, so it needs {cause}. Use model="rl" '
+        'or model="gw", which compare no features.'
+    )

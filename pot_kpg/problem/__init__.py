@@ -1,0 +1,1 @@
+"""Internal: turns what the caller gave into one checked, immutable problem."""

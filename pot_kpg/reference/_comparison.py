@@ -1,0 +1,144 @@
+"""One problem, solved by every method and judged by the reference."""
+
+import functools
+import time
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from ..engines._linear import methods_for
+from ..models._balanced import Balanced
+from ..models._gromov import minimise_quadratic
+from ..models._outcome import Outcome, minimise_linear
+from ..models._partial import Partial
+from ..models._transport import Transport
+from ..models._unbalanced import Unbalanced
+from ..problem._arrays import Array
+from ..problem._checks import read_nonnegative
+from ..problem._options import Options, read_penalties
+from ..problem._problem import Problem, read_linear, read_quadratic
+from ._programs import BalancedProgram, PartialProgram, Program, UnbalancedProgram
+from ._table import Comparison, Row
+
+_MAX_FOUR_INDEX_TERMS = 10**9
+
+
+def cross_check(
+    a: Array,
+    b: Array,
+    M: Array,
+    G: Array,
+    K: Array,
+    *,
+    alpha: float | None = None,
+    reg: float | None = None,
+    mask: Array = None,
+    m: float | None = None,
+    reg_m: float | tuple[float, float] | None = None,
+    C1: Array = None,
+    C2: Array = None,
+) -> Comparison:
+    """Solve one problem by every method that applies and by cvxpy, and compare the plans.
+
+    The arguments are those of :func:`pot_kpg.kpg_rl`. `m` makes the problem partial and `reg_m`
+    unbalanced. `C1` and `C2`, with M None, make it Gromov-Wasserstein. That is not convex, so each
+    plan is judged alone: its objective by the four-index sum (up to 1e9 terms), and its gap by what
+    the reference can still gain on the objective linearised there.
+
+    Returns
+    -------
+    Comparison
+        It prints as a table, also in Jupyter. Each of its ``rows`` has the fields ``method``,
+        ``objective`` (with entropy), ``gap`` (the objective minus cvxpy's), ``marginal_error``,
+        ``closed_mass``, ``seconds`` and ``converged``. A method that does not converge shows so in
+        its row, without a warning.
+
+    Examples
+    --------
+    >>> G = [[0, 1, 3], [2, 0, 1], [1, 2, 0]]
+    >>> comparison = cross_check([], [], None, G, K=[(0, 1)])
+    >>> [(row.method, round(row.objective, 6)) for row in comparison.rows]
+    [('emd', 1.0), ('cvxpy', 1.0)]
+    """
+    if C1 is None and C2 is None:
+        problem = read_linear(a, b, M, G, K, alpha, mask)
+    elif M is None and reg_m is None:
+        problem = read_quadratic(a, b, C1, C2, G, K, 0.5 if alpha is None else alpha, mask)
+    else:
+        raise ValueError("No solver takes C1 and C2 together with M or reg_m. Leave those None.")
+    reg = 0.0 if reg is None else read_nonnegative("reg", reg)
+    program, state = _models(problem, m, reg_m)
+    minimise = minimise_quadratic if problem.structures else minimise_linear
+    runs = []
+    for method in methods_for(reg, balanced=m is None and reg_m is None and not problem.structures):
+        started = time.perf_counter()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            outcome = minimise(state(), Options(reg=reg, method=method))
+        runs.append((outcome, time.perf_counter() - started))
+    return (_judge_quadratic if problem.structures else _judge_linear)(program, runs, reg)
+
+
+def _models(
+    problem: Problem, m: float | None, reg_m: float | tuple[float, float] | None
+) -> tuple[Program, Callable[[], Transport]]:
+    if m is not None and reg_m is not None:
+        raise ValueError("No solver takes m together with reg_m. Give one of them.")
+    if reg_m is not None:
+        strengths = read_penalties("reg_m", reg_m)
+        state = functools.partial(Unbalanced, problem, strengths)
+        return UnbalancedProgram(problem, strengths), state
+    if m is not None:
+        return PartialProgram(problem, m), functools.partial(Partial, problem, m)
+    return BalancedProgram(problem), functools.partial(Balanced, problem)
+
+
+def _judge_linear(program: Program, runs: list[tuple[Outcome, float]], reg: float) -> Comparison:
+    cost, started = program.problem.linear_cost(), time.perf_counter()
+    answer = program.solve(cost, Options(reg=reg))
+    plans = [(o.options.method, o.found.plan, seconds, o.found.converged) for o, seconds in runs]
+    plans.append(("cvxpy", answer.plan, time.perf_counter() - started, answer.optimal))
+    best, rows = program.evaluate(answer.plan, cost, reg), []
+    for method, plan, seconds, converged in plans:
+        value = program.evaluate(plan, cost, reg)
+        rows.append(Row(method, value, value - best, *_errors(program, plan), seconds, converged))
+    return Comparison(tuple(rows), "gap: the objective minus that of cvxpy")
+
+
+def _judge_quadratic(program: Program, runs: list[tuple[Outcome, float]], reg: float) -> Comparison:
+    rows, guide, worst = [], program.problem.linear_cost(), 0.0
+    for outcome, seconds in runs:
+        plan = outcome.found.plan
+        bend = _four_index_gradient(program.problem, plan)
+        value = program.evaluate(plan, guide + bend / 2, reg)
+        worst = max(worst, abs(program.evaluate(plan, guide + bend / 2, 0) - outcome.cost()))
+        target = program.solve(guide + bend, Options(reg=reg)).plan
+        gap = np.subtract(*(program.evaluate(P, guide + bend, reg) for P in (plan, target)))
+        method, converged = outcome.options.method, outcome.found.converged
+        rows.append(Row(method, value, float(gap), *_errors(program, plan), seconds, converged))
+    return Comparison(
+        tuple(rows),
+        f"objective: by the four-index sum; the solvers' own differ from it by {worst:.1e}\n"
+        "gap: what cvxpy gains on the linearised objective, 0 at a stationary point",
+    )
+
+
+def _four_index_gradient(problem: Problem, plan: np.ndarray) -> np.ndarray:
+    """The gradient of ``alpha * GW`` from its definition. Half its product with P is the value."""
+    C1, C2 = (term.values for term in problem.structures)
+    if np.count_nonzero(plan) * plan.size > _MAX_FOUR_INDEX_TERMS:
+        raise ValueError(
+            f"The four-index sum is limited to {_MAX_FOUR_INDEX_TERMS:,} terms, and a plan of shape "
+            f"{plan.shape} with {np.count_nonzero(plan):,} entries has more. Check a subsample."
+        )
+    gradient = np.zeros_like(plan)
+    for i, j in zip(*np.nonzero(plan), strict=True):
+        there, back = np.subtract.outer(C1[:, i], C2[:, j]), np.subtract.outer(C1[i], C2[j])
+        gradient += plan[i, j] * (there**2 + back**2)
+    return problem.structures[0].weight * gradient
+
+
+def _errors(program: Program, plan: np.ndarray) -> tuple[float, float]:
+    return program.marginal_error(plan), float(plan[~program.problem.allowed()].sum())

@@ -1,0 +1,73 @@
+import inspect
+from dataclasses import replace
+
+import numpy as np
+import ot
+import pytest
+from cases import draw, structures
+from numpy.testing import assert_allclose
+
+import pot_kpg as kpg
+from pot_kpg import reference
+from pot_kpg.models._transport import Transport
+
+P = draw(4)
+C1, C2 = structures(P.rng, *P.G.shape, "directed")
+MASS = 0.9 * P.a.sum()
+
+
+def test_the_reference_is_pot_without_keypoints(rng):
+    a, b, G = ot.unif(6), ot.unif(5), rng.random((6, 5))
+    assert_allclose(reference.kpg_rl(a, b, None, G, []), ot.emd(a, b, G), atol=1e-10)
+    assert_allclose(
+        reference.kpg_rl_kp(a, b, G, G, [], reg=0.1), ot.sinkhorn(a, b, G, 0.1), atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("name", set(reference.__all__) - {"cross_check"})
+def test_same_arguments(name):
+    ours, theirs = (inspect.signature(getattr(module, name)) for module in (kpg, reference))
+    assert set(ours.parameters) == set(theirs.parameters)
+
+
+def test_float32_weights_and_an_iteration_limit(rng):
+    G, a = rng.random((7, 7)), ot.unif(7)
+    value = reference.kpg_rl2(np.float32(a), a, None, G, [(0, 1)])
+    assert_allclose(value, kpg.kpg_rl2(a, a, None, G, [(0, 1)]), rtol=1e-6)
+    with pytest.warns(kpg.ConvergenceWarning):
+        reference.kpg_rl(a, a, None, G, [], reg=0.1, numItermax=1)
+
+
+@pytest.mark.parametrize("reg", [None, 0.5])
+@pytest.mark.parametrize(
+    "model",
+    [{}, {"m": MASS}, {"reg_m": 1}, {"C1": C1, "C2": C2}, {"C1": C1, "C2": C2, "m": MASS}],
+    ids=lambda model: "-".join(model),
+)
+def test_cross_check(model, reg):
+    comparison = reference.cross_check(*P.args, reg=reg, **model)
+    for row in comparison.rows:
+        assert row.converged and row.closed_mass == 0 and row.seconds > 0
+        assert abs(row.gap) < 1e-6 and row.marginal_error < 1e-7
+        assert (
+            row.method in str(comparison) and f"<td>{row.method}</td>" in comparison._repr_html_()
+        )
+    methods = 6 if reg and not model else 1
+    assert len(comparison.rows) == methods + ("C1" not in model)
+
+
+def test_cross_check_shows_a_wrong_plan(monkeypatch):
+    solve = Transport.solve
+
+    def wrong(self, cost, options):
+        found = solve(self, -cost, options)
+        return replace(found, plan=found.plan + 1e-3)
+
+    monkeypatch.setattr(Transport, "solve", wrong)
+    row = reference.cross_check(*P.args).rows[0]
+    assert row.gap > 1e-2 and row.marginal_error > 1e-3 and row.closed_mass > 1e-3
+
+
+def test_a_large_problem_is_refused():
+    with pytest.raises(ValueError, match="limited to 250,000"):
+        reference.cross_check([], [], None, np.zeros((600, 600)), [])
