@@ -17,7 +17,7 @@ _Seed = int | np.random.RandomState | None
 
 
 def make_blobs(n_per_class: int = 20, *, noise: float = 0.25, random_state: _Seed = None) -> Bunch:
-    """Three Gaussian classes a side in the plane, turned so that the nearest class is the wrong one.
+    """Three Gaussian classes a side in the plane, turned so that the nearest is the wrong one.
 
     `noise` is a class's standard deviation; the centres lie about 2 apart.
 
@@ -52,25 +52,18 @@ def make_partial_blobs(
 def load_two_view_digits(*, random_state: _Seed = None) -> Bunch:
     """Disjoint halves of scikit-learn's digits (Alpaydin and Kaynak, UCI), in different features.
 
-    The source has the 64 pixels of an image. The target has the 46 sums along its rows, columns
-    and diagonals.
+    The source has the 64 pixels of an image. The target has 39 magnitudes of its Fourier transform.
 
     Examples
     --------
     >>> data = load_two_view_digits(random_state=0)
     >>> data.Xs.shape, data.Xt.shape, data.K.shape
-    ((898, 64), (899, 46), (10, 2))
+    ((898, 64), (899, 39), (10, 2))
     """
     digits = load_digits()
     order = check_random_state(random_state).permutation(len(digits.target))
     source, target = np.split(order, [len(order) // 2])
-    images = digits.images[target]
-    diagonals = [
-        np.trace(view, offset, axis1=1, axis2=2)
-        for view in (images, images[:, ::-1])
-        for offset in range(-7, 8)
-    ]
-    Xt = np.column_stack([images.sum(2), images.sum(1), *diagonals])
+    Xt = np.abs(np.fft.rfft2(digits.images[target])).reshape(len(target), -1)[:, 1:]
     return _with_keypoints(digits.data[source], digits.target[source], Xt, digits.target[target])
 
 

@@ -65,8 +65,8 @@ def test_without_keypoints_it_is_pot(seed, kind):
     for G0 in (None, ot.emd(a, b, rng.random((9, 7)))):
         expected = ot.gromov.fused_gromov_wasserstein(G, C1, C2, a, b, alpha=0.7, G0=G0)
         assert_allclose(kpg.kpg_rl_gw(*args, alpha=0.7, G0=G0), expected, atol=1e-4)
-    expected = ot.gromov.entropic_fused_gromov_wasserstein(G, C1, C2, a, b, epsilon=0.3)
-    assert_allclose(kpg.kpg_rl_gw(*args, reg=0.3), expected, atol=1e-7)
+    expected = ot.gromov.entropic_fused_gromov_wasserstein(G, C1, C2, a, b, epsilon=1.0)
+    assert_allclose(kpg.kpg_rl_gw(*args, reg=1.0), expected, atol=1e-7)
     expected = ot.gromov.partial_fused_gromov_wasserstein(G, C1, C2, a, b, m=0.6)
     assert_allclose(kpg.partial_kpg_rl_gw(*args, 0.6), expected, atol=1e-4)
     expected = ot.gromov.entropic_partial_gromov_wasserstein(

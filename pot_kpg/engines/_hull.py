@@ -5,7 +5,6 @@ all of its vertices again after each step ends that.
 """
 
 import numpy as np
-import scipy.linalg
 import scipy.sparse
 from ot.optim import solve_1d_linesearch_quad
 
@@ -45,9 +44,10 @@ class Hull:
         slope = gradient[1:] - gradient[0]
         curvature = gram[1:, 1:] - gram[1:, :1] - gram[:1, 1:] + gram[0, 0]
         try:
-            step, reach = -scipy.linalg.cho_solve(scipy.linalg.cho_factor(curvature), slope), 1.0
+            np.linalg.cholesky(curvature)
+            step, reach = -np.linalg.solve(curvature, slope), 1.0
         except np.linalg.LinAlgError:  # no minimum: follow the lowest curvature downhill
-            step, reach = scipy.linalg.eigh(curvature, subset_by_index=(0, 0))[1][:, 0], np.inf
+            step, reach = np.linalg.eigh(curvature)[1][:, 0], np.inf
             step *= -1 if step @ slope > 0 else 1
         step = np.append(-step.sum(), step)
         room = np.divide(weights, -step, out=np.full_like(weights, np.inf), where=step < 0)

@@ -5,7 +5,6 @@ balances them in useful time. A step here solves for all of them at once.
 """
 
 import numpy as np
-import scipy.linalg
 import scipy.sparse
 
 from ._kernel import Kernel, Sweep
@@ -53,11 +52,8 @@ def _direction(kernel: Kernel, now: Sweep, damping: float) -> np.ndarray:
     system = links.T @ links
     system = -(system.toarray() if scipy.sparse.issparse(system) else system)
     system[np.diag_indices_from(system)] += 1 + damping
-    try:
-        factor = scipy.linalg.cho_factor(system.T, overwrite_a=True, check_finite=False)
-    except np.linalg.LinAlgError:
-        return _direction(kernel, now, 100 * damping) if damping < 1 else 0 * residual
-    return columns.T @ scipy.linalg.cho_solve(factor, columns @ force, check_finite=False)
+    # Not SciPy's Cholesky: its BLAS has its own thread pool, which fights NumPy's for the cores.
+    return columns.T @ np.linalg.solve(system, columns @ force)
 
 
 def _unknowns(slope: np.ndarray, marginal: np.ndarray, floor: float) -> scipy.sparse.csr_array:

@@ -53,7 +53,7 @@ def distances(X: Array, Y: Array, metric: Metric) -> Array:
         ) from None
     except (ValueError, TypeError) as error:
         raise ValueError(
-            f'metric must be one of ot.dist\'s, a callable or "precomputed", got {metric!r}: {error}'
+            f'metric must be ot.dist\'s, a callable or "precomputed", got {metric!r}: {error}'
         ) from None
 
 

@@ -190,7 +190,7 @@ def kpg_rl_kp(
     return minimise_linear(Balanced(problem), options)
 
 
-BALANCED_VALUE = """With reg this is ``log["cost"] + reg * sum(P * log(P / outer(a, b)))``, as in ``ot.solve``
-    and unlike ``ot.sinkhorn2``."""
+BALANCED_VALUE = """With reg this is ``log["cost"] + reg * sum(P * log(P / outer(a, b)))``, as in
+    ``ot.solve`` and unlike ``ot.sinkhorn2``."""
 kpg_rl2 = twin(kpg_rl, BALANCED_VALUE)
 kpg_rl_kp2 = twin(kpg_rl_kp, BALANCED_VALUE)

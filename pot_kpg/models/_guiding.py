@@ -125,9 +125,9 @@ def _gromov_wasserstein(Rs: Relations, Rt: Relations, *metrics: Metric) -> Array
         if metric == "sqeuclidean":  # the paper takes the keypoints' L2 distances
             C = nx.sqrt(nx.where(apart, C, 1.0))
         structures.append(C * apart / nx.max(C * apart) if nx.any(apart) else C * apart)
-    zero = 0 * structures[0]
+    C1, C2 = structures
     rows = [
-        nx.stack([kpg_rl_gw2(p, q, *structures, zero, [], alpha=1) for q in Rt.scores])
+        nx.stack([kpg_rl_gw2(p, q, C1, C2, 0 * C1, [], alpha=1) for q in Rt.scores])
         for p in Rs.scores
     ]
     return nx.stack(rows)

@@ -89,7 +89,7 @@ def twin(solver: Callable[Arguments, Array], value: str) -> Callable[Arguments, 
     """The solver whose name ends in 2: the same arguments, and the minimised value."""
     published = _publish(inspect.unwrap(solver), Outcome.value)
     published.__name__ = published.__qualname__ = solver.__name__ + "2"
-    published.__doc__ = f"""The value that :func:`{solver.__name__}` minimises, for the same arguments.
+    published.__doc__ = f"""What :func:`{solver.__name__}` minimises, for the same arguments.
 
     {value}
 

@@ -64,7 +64,7 @@ class Partial(Transport):
         for side, pairs in enumerate((opened[:, self.in_play[1]], opened[self.in_play[0]].T)):
             # 1 next to a partner with mass to spare, 0 if all are fought over, and else a kink.
             spare, calm = (pairs[:, which].any(1) for which in (stuck[1 - side], ~wanted[1 - side]))
-            self._growth[side] = spare / 2 + calm / 2
+            self._growth[side][:] = spare / 2 + calm / 2
         self.settle(self._growth[0], self._growth[1], 1.0)
         return float(flow.sent.sum())
 
@@ -167,6 +167,6 @@ def partial_kpg_rl(
     return minimise_linear(Partial(problem, m), options)
 
 
-PARTIAL_VALUE = """With reg this is ``log["cost"] + reg * sum(P * log(P))``, whose minimiser is the plan of
-    POT's entropic partial solvers."""
+PARTIAL_VALUE = """With reg this is ``log["cost"] + reg * sum(P * log(P))``, whose minimiser is
+    the plan of POT's entropic partial solvers."""
 partial_kpg_rl2 = twin(partial_kpg_rl, PARTIAL_VALUE)

@@ -49,8 +49,8 @@ class Unbalanced(Transport):
         log_mass = logs[1 - soft] - shrink
         if log_mass > 700:
             raise OverflowError(
-                f"The plan's mass, e^{log_mass:.0f}, overflows: a cost of {low:g} pays for creating "
-                "mass. Raise reg_m, or shift the costs up."
+                f"The plan's mass, e^{log_mass:.0f}, overflows: a cost of {low:g} pays for "
+                "creating mass. Raise reg_m, or shift the costs up."
             )
         shift = r * (logs[soft] - log_mass) + reg * logs[soft]
         shifts = (shift, low + reg * log_mass - shift)[:: 1 - 2 * soft]

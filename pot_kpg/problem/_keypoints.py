@@ -21,7 +21,7 @@ def read_pairs(K: Array, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray
     if pairs.ndim != 2 or pairs.shape[1] != 2 or pairs.dtype == bool:
         raise ValueError(f"{expected}, got shape {pairs.shape} and dtype {pairs.dtype}.")
 
-    def show(number: int) -> str:
+    def show(number: np.integer) -> str:
         return "({:.15g}, {:.15g})".format(*pairs[number])
 
     for indices, size, side in zip(pairs.T, shape, ("source", "target"), strict=True):
@@ -44,7 +44,7 @@ def read_pairs(K: Array, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray
 
 @dataclass(frozen=True)
 class Keypoints:
-    """Pairs ``(i[u], j[u])``. The lighter point of a pair is closed to all others; in a tie, both."""
+    """Pairs ``(i[u], j[u])``. A pair closes its lighter point to all others; in a tie, both."""
 
     i: np.ndarray
     j: np.ndarray

@@ -109,7 +109,7 @@ def _blended(
 ) -> Problem:
     costs = blend(read_cost("M", M, guide.values.shape), guide, alpha)
     problem = state(a, b, K, costs, {"mask": mask})
-    _warn_if_one_drowns(*costs, closed=problem.closed)
+    _warn_if_one_drowns(costs[0], costs[1], problem.closed)
     return problem
 
 

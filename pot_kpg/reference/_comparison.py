@@ -115,9 +115,9 @@ def _judge_quadratic(program: Program, runs: list[tuple[Outcome, float]], reg: f
         value = program.evaluate(plan, guide + bend / 2, reg)
         worst = max(worst, abs(program.evaluate(plan, guide + bend / 2, 0) - outcome.cost()))
         target = program.solve(guide + bend, Options(reg=reg)).plan
-        gap = np.subtract(*(program.evaluate(P, guide + bend, reg) for P in (plan, target)))
+        here, there = (program.evaluate(P, guide + bend, reg) for P in (plan, target))
         method, converged = outcome.options.method, outcome.found.converged
-        rows.append(Row(method, value, float(gap), *_errors(program, plan), seconds, converged))
+        rows.append(Row(method, value, here - there, *_errors(program, plan), seconds, converged))
     return Comparison(
         tuple(rows),
         f"objective: by the four-index sum; the solvers' own differ from it by {worst:.1e}\n"
@@ -130,8 +130,8 @@ def _four_index_gradient(problem: Problem, plan: np.ndarray) -> np.ndarray:
     C1, C2 = (term.values for term in problem.structures)
     if np.count_nonzero(plan) * plan.size > _MAX_FOUR_INDEX_TERMS:
         raise ValueError(
-            f"The four-index sum is limited to {_MAX_FOUR_INDEX_TERMS:,} terms, and a plan of shape "
-            f"{plan.shape} with {np.count_nonzero(plan):,} entries has more. Check a subsample."
+            f"The four-index sum is limited to {_MAX_FOUR_INDEX_TERMS:,} terms, and a plan of "
+            f"shape {plan.shape} with {np.count_nonzero(plan):,} entries has more. Check a subsample."
         )
     gradient = np.zeros_like(plan)
     for i, j in zip(*np.nonzero(plan), strict=True):
