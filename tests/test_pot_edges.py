@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import linear_sum_assignment
 
 import pot_kpg as kpg
+from pot_kpg.engines import _simplex
 
 
 def best_assignment(cost):
@@ -98,3 +99,29 @@ def test_partial_moves_exactly_m(cost, m, reg):
         [1 / 6] * 6, [1 / 6] * 6, None, np.full((6, 6), cost), [(0, 1)], m, reg=reg
     )
     assert_allclose(P.sum(), m, rtol=1e-9)
+
+
+@pytest.mark.parametrize("kind", ["plane", "line", "duplicates", "walls", "outlier"])
+def test_the_shortlist_finds_the_dense_optimum(rng, kind):
+    Xs, Xt = (rng.normal(size=(k, 1 if kind == "line" else 2)) for k in (700, 650))
+    G = ot.dist(Xs.round(1), Xt.round(1)) if kind == "duplicates" else ot.dist(Xs, Xt)
+    a, b = (w / w.sum() for w in (rng.random(700) ** 8, rng.random(650)))
+    closed = (rng.random(G.shape) < 0.9) & (kind == "walls")
+    expected = ot.emd2(a, b, G + 1e3 * closed, numItermax=10**8)
+    offset = 1e6 * (np.arange(700) == 0) * (kind == "outlier")
+    P = kpg.kpg_rl(a, b, None, G + offset[:, None], [], mask=~closed)
+    assert_coupling(P, a, b, [], ~closed)
+    assert_allclose(np.sum(P * G), expected, rtol=1e-9)
+    P = kpg.partial_kpg_rl(a, b, None, G, [], 0.9)
+    expected = ot.partial.partial_wasserstein2(a, b, G, 0.9, numItermax=10**8)
+    assert_allclose(np.sum(P * G), expected, rtol=1e-8)
+
+
+@pytest.mark.parametrize("rounds", [1, 100])
+def test_a_poor_shortlist_is_mended_or_given_up(rng, monkeypatch, rounds):
+    monkeypatch.setattr(_simplex, "_SHORTLIST_FROM", 10)
+    monkeypatch.setattr(_simplex, "_PAIRS_PER_POINT", 1)
+    monkeypatch.setattr(_simplex, "_MAX_ROUNDS", rounds)
+    G = rng.random((120, 120))
+    G[rng.random(G.shape) < 0.1] = 1e13
+    assert_allclose(kpg.kpg_rl([], [], None, G, []), best_assignment(G), atol=1e-14)

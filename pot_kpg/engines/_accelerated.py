@@ -80,7 +80,7 @@ class Scaler:
         limit: int,
         give_up_above: float = math.inf,
     ) -> Sweep:
-        kernel, anderson, newton = self._kernel, Anderson(), None
+        kernel, anderson, newton = self._kernel, Anderson(len(g)), None
         price = price_in_sweeps(kernel.cost.shape)
         sweep = kernel.rebuild(f, g, reg)
         self.niter += not self.exhausted

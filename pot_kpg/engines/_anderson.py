@@ -1,38 +1,40 @@
 """Anderson acceleration of the Sinkhorn iteration."""
 
-from collections import deque
-
 import numpy as np
 
 from ._kernel import Kernel, Sweep
 
-_DEPTH = 12
+_DEPTH = 32
 _MAX_LEAP = 30.0  # in log-scalings
 
 
 class Anderson:
     """Mixes the last iterates so that their residuals cancel, unless that lowers the dual."""
 
-    def __init__(self) -> None:
-        self._past: deque[Sweep] = deque(maxlen=_DEPTH)
+    def __init__(self, size: int) -> None:
+        self._residuals, self._images = np.empty((2, _DEPTH, size))
+        self._count = 0
 
     def forget(self) -> None:
-        self._past.clear()
+        self._count = 0
 
     def step(self, kernel: Kernel, now: Sweep) -> Sweep:
-        plain = now.columns.scaling
-        if self._past:
-            weight = np.sqrt(now.columns.marginal)
-            changes = np.array([weight * (now.residual - old.residual) for old in self._past])
-            norms = np.linalg.norm(changes, axis=1) + 1e-300
-            changes /= norms[:, None]
-            gram = changes @ changes.T + 1e-10 * np.eye(len(changes))
-            mix = np.linalg.solve(gram, changes @ (weight * now.residual)) / norms
-            leap = -mix @ np.array([plain - old.columns.scaling for old in self._past])
-            trial = kernel.sweep(plain + leap / max(1, np.abs(leap).max() / _MAX_LEAP))
-            if trial.value >= now.value - now.noise:
-                self._past.append(now)
-                return trial
+        image, residual = now.columns.scaling, now.residual
+        following = kernel.sweep(image + self._leap(now)) if self._count else None
+        if following is None or not following.value >= now.value - now.noise:
             self.forget()
-        self._past.append(now)
-        return kernel.sweep(plain)
+            following = kernel.sweep(image)
+        slot = self._count % _DEPTH
+        self._residuals[slot], self._images[slot] = residual, image
+        self._count += 1
+        return following
+
+    def _leap(self, now: Sweep) -> np.ndarray:
+        residual, weight = now.residual, np.sqrt(now.columns.marginal)
+        changes = (residual - self._residuals[: self._count]) * weight
+        gram = changes @ changes.T
+        norms = np.sqrt(gram.diagonal()) + 1e-150
+        gram = gram / norms / norms[:, None] + 1e-10 * np.eye(len(gram))
+        mix = np.linalg.solve(gram, changes @ (weight * residual) / norms) / norms
+        leap = mix @ (self._images[: self._count] - now.columns.scaling)
+        return leap / max(1, np.abs(leap).max() / _MAX_LEAP)

@@ -4,16 +4,14 @@
 about 1e-14 of their range for each point, and it has no mask on dense input.
 """
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
-import ot
 
 from ..problem._options import Options, Potentials
+from ._simplex import network_simplex
 from ._solution import Solution, finite_range, marginal_error, reduce_cost
 
-_OPTIMAL, _OUT_OF_ITERATIONS = 1, 3  # ot.emd's result codes
 _ROUNDING = 1e-11  # of the total mass
 _MAX_REFINEMENTS = 40  # each gains at least seven of float64's 308 decimal orders
 
@@ -46,7 +44,7 @@ def _solve_finite(
 ) -> Solution:
     """Solve, then solve again on reduced costs for as long as huge entries blur the others."""
     span = cost.max()
-    plan, u, v = _network_simplex(a, b, cost, span, options, start)
+    plan, u, v = _solve_scaled(a, b, cost, span, options, start)
     paid = cost[plan > 0]
     typical = np.percentile(paid[paid > 0], 25, method="lower") if paid.any() else np.inf
     runs, shift_u, shift_v = 1, u, v
@@ -59,12 +57,12 @@ def _solve_finite(
         # No cycle through a dearer pair can gain, so capping there keeps the optimum.
         cost = np.minimum(cost, 2 * sum(cost.shape) * blur) + blur
         span = cost.max()
-        plan, shift_u, shift_v = _network_simplex(a, b, cost, span, options, None)
+        plan, shift_u, shift_v = _solve_scaled(a, b, cost, span, options, None)
         runs, u, v = runs + 1, u + shift_u - blur, v + shift_v
     return Solution(plan, u, v, runs, err=0.0, converged=True)
 
 
-def _network_simplex(
+def _solve_scaled(
     a: np.ndarray,
     b: np.ndarray,
     cost: np.ndarray,
@@ -76,23 +74,6 @@ def _network_simplex(
     if start is not None:
         level = np.median(start[0])
         start = np.clip((start[0] - level) / span, -2, 2), np.clip((start[1] + level) / span, -2, 2)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # the result code tells the same
-        plan, log = ot.emd(
-            a / mass,
-            b / b.sum(),
-            cost / span,
-            numItermax=min(options.max_iter or 2**62, 2**62),
-            log=True,
-            check_marginals=False,
-            potentials_init=start,
-        )
-    if log["result_code"] == _OUT_OF_ITERATIONS:
-        raise RuntimeError(
-            f"The exact solver did not converge in numItermax={options.max_iter} pivots, and its "
-            "plan lacks mass. Raise the limit, or leave it at None."
-        )
-    if log["result_code"] != _OPTIMAL:
-        raise RuntimeError(f"ot.emd failed on a feasible problem: {log['warning']}")
+    plan, u, v = network_simplex(a / mass, b / b.sum(), cost / span, options.max_iter, start)
     plan *= mass
-    return plan, log["u"] * span, log["v"] * span
+    return plan, u * span, v * span

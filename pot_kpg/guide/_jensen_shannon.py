@@ -15,7 +15,8 @@ from ..problem._arrays import Array, backend_of, is_tensor, to_host
 from ._distances import squared_distances
 
 _LOG_FLOOR = -32  # a score below this power of e is 0 for the wanted accuracy
-_RESIDUAL = 1e-11
+_RESIDUAL = 4e-11
+_SCORES_AT_ONCE = 512  # keeps the temporaries in the cache
 _KEYPOINTS_AT_ONCE = 64  # keeps the features small beside G
 
 
@@ -61,7 +62,8 @@ def _basis(low: int, high: int, n_keypoints: int) -> tuple[np.ndarray, np.ndarra
 def _features(logs: Array, host: np.ndarray, pivots: np.ndarray, whiten: np.ndarray) -> Array:
     """Rows whose squared distances are the divergences."""
     x = np.exp(np.maximum(host, 2 * _LOG_FLOOR)).reshape(-1, 1)
-    features = _kernel(x, pivots) @ whiten
+    parts = np.array_split(x, 1 + len(x) // _SCORES_AT_ONCE)
+    features = np.concatenate([_kernel(part, pivots) @ whiten for part in parts])
     if not is_tensor(logs):
         return features.reshape(len(host), -1)
     # The whitening needs float64, which JAX may lack. So it stays on the host, slopes included.

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import logsumexp, xlogy
+from scipy.special import xlogy
 
 from ..engines._linear import choose_method, solve_linear
 from ..engines._marginals import Marginal
@@ -63,14 +63,14 @@ class Transport(ABC):
             found = self._solve_block(block, options)
         u[rows], v[columns] = found.u, found.v
         self._price_idle_points(0, cost, u, v, columns, options.reg)
-        partners = np.setdiff1d(np.arange(len(u)), pairs.i[pairs.closes_row])
+        partners = np.delete(np.arange(len(u)), pairs.i[pairs.closes_row])
         self._price_idle_points(1, cost.T, v, u, partners, options.reg)
         self.settle(u, v, cost[pairs.i, pairs.j] + options.reg * floored_log(pairs.mass))
         return replace(found, plan=self.embed(found.plan), u=u, v=v)
 
     def block(self, matrix: np.ndarray) -> np.ndarray:
         """A copy of the part of a matrix that joins the points in play."""
-        return matrix[np.ix_(*self.in_play)]
+        return matrix[self._pairs_in_play()].reshape([len(points) for points in self.in_play])
 
     def allowed(self) -> np.ndarray:
         """The open pairs among the points in play."""
@@ -82,7 +82,7 @@ class Transport(ABC):
         """The whole plan, from its part between the points in play."""
         pairs = self.problem.keypoints
         plan = np.zeros([len(weights) for weights in self.weights])
-        plan[np.ix_(*self.in_play)] = block
+        plan[self._pairs_in_play()] = block.ravel()
         plan[pairs.i, pairs.j] = pairs.mass
         return plan
 
@@ -93,6 +93,12 @@ class Transport(ABC):
         share = np.where(pairs.closes_row, price - v[pairs.j], u[pairs.i])
         u[pairs.i] = np.where(tied, price / 2, share)
         v[pairs.j] = np.where(pairs.closes_column, price - u[pairs.i], v[pairs.j])
+
+    def _pairs_in_play(self) -> np.ndarray:
+        """As a mask, which NumPy gathers and scatters twice as fast as two lists of indices."""
+        rows, columns = (np.zeros(len(weights), dtype=bool) for weights in self.weights)
+        rows[self.in_play[0]] = columns[self.in_play[1]] = True
+        return np.outer(rows, columns)
 
     def _solve_block(self, cost: np.ndarray, options: Options) -> Solution:
         found = solve_linear(cost, self.sides[0], self.sides[1], options)
@@ -112,13 +118,13 @@ class Transport(ABC):
         reg: float,
     ) -> None:
         """Give potentials to the points out of play, as if they had a trace of weight."""
-        idle = np.setdiff1d(np.arange(len(own)), self.in_play[side], assume_unique=True)
+        idle = np.delete(np.arange(len(own)), self.in_play[side])
         slack = cost[np.ix_(idle, partners)] - other[partners]
         if self.problem.closed is not None:
             closed = self.problem.closed.T if side else self.problem.closed
             slack[closed[np.ix_(idle, partners)]] = np.inf
-        if reg and slack.size:
-            reach = -reg * logsumexp(slack / -reg, axis=1)
+        if reg:
+            reach = -reg * np.logaddexp.reduce(slack / -reg, axis=1)
         else:
             reach = slack.min(1, initial=np.inf)
         own[idle] = self._idle_potentials(side, idle, reach, own, reg)
