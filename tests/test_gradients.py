@@ -108,3 +108,18 @@ def test_solve_sample_in_the_points(rng, gradients, model):
         return kpg.solve_sample(Xs, Xt, K, model=model, reg=0.05).value
 
     assert_slopes(value, points, gradients(value, *points), one_at_a_time(rng, points))
+
+
+@pytest.mark.parametrize("reg", [None, 0.1])
+@pytest.mark.parametrize("reg_m", [1, (np.inf, 1)])
+def test_a_point_whose_only_partner_has_no_weight_pays_its_penalty(gradients, reg_m, reg):
+    def value(b):
+        args = [1, 0], b, None, np.full((2, 2), 0.1), [], reg_m
+        return kpg.unbalanced_kpg_rl2(*args, mask=np.tri(2), reg=reg)
+
+    assert_allclose(gradients(value, np.full(2, 0.5))[0][1], 1 + (reg or 0))
+
+
+def test_a_steep_slope_leaves_a_float32_value_finite(convert):
+    a, G = np.float32([0.5, 0.5, 0]), np.float32([[1, 2], [2, 1], [0, 0]])
+    assert_allclose(kpg.unbalanced_kpg_rl2(convert(a), [], None, convert(G), [], 4e-3), 8e-3, 1e-6)

@@ -137,3 +137,23 @@ def test_running_out_of_steps_is_reported(rng, reg):
         P, log = kpg.kpg_rl_gw(*args, reg=reg, numItermax=1, log=True)
     assert not log["converged"] and log["niter"] == 1
     assert_coupling(P, a, a, [(0, 0)])
+
+
+def test_a_huge_finite_wall_is_a_mask(rng):
+    args, G = ([], [], *structures(rng, 15, 15)), rng.random((15, 15)) / 50
+    closed = rng.random(G.shape) < 0.2
+    P, log = kpg.kpg_rl_gw(*args, np.where(closed, 1e30, G), [], log=True)
+    assert not P[closed].any() and log["gap"] < 1e-10
+    assert_allclose(log["loss"][-1], log["cost"])
+
+
+@pytest.mark.parametrize("metric", ["sqeuclidean", "euclidean"])
+def test_large_structures_of_low_and_of_full_rank(rng, metric):
+    X, order, a = rng.normal(size=(620, 3)), rng.permutation(620), ot.unif(620)
+    Y = X[order] + 0.01 * rng.normal(size=X.shape)
+    C1, C2 = (C / C.max() for C in (ot.dist(X, metric=metric), ot.dist(Y, metric=metric)))
+    G = ot.dist(X, Y)
+    P, log = kpg.kpg_rl_gw(a, a, C1, C2, G, [], alpha=0.99, log=True)
+    expected = ot.gromov.fused_gromov_wasserstein2(G, C1, C2, alpha=0.99, tol_abs=0)
+    assert_coupling(P, a, a, [])
+    assert_allclose(log["cost"], expected, rtol=1e-6)

@@ -60,6 +60,14 @@ def test_js_without_float64(points):
     assert_allclose(G, by_formula(*points, K), atol=2e-6)
 
 
+def test_an_outlier_without_float64(points):
+    Xs, Xt = (np.float32(np.vstack([X, X[:1] + 1000])) for X in points)
+    with jax.enable_x64(False):
+        G = kpg.guiding_matrix(jax.numpy.asarray(Xs), Xt, K, metric="euclidean")
+    expected = by_formula(Xs, Xt, K, metric="euclidean")
+    assert_allclose(G, expected, atol=0.01 * expected.max())
+
+
 @pytest.mark.parametrize("divergence", FORMULAS)
 def test_finite_where_relations_underflow(points, divergence):
     assert np.isfinite(kpg.guiding_matrix(*points, K, rho=1e-8, divergence=divergence)).all()

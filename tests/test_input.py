@@ -18,7 +18,7 @@ COMMON = {
     "b": np.array([3.0, 3, 2, 4]),
     "G": G,
     "K": np.array([[0.0, 1], [3, 2]]),
-    "mask": (G != G[1, 0]) * 1.0,
+    "mask": (G[1, 0] != G) * 1.0,
 }
 OWN = {
     "kpg_rl": {"M": M},
@@ -97,6 +97,7 @@ def test_the_keypoint_mask_keeps_the_backend(convert):
 def test_sparse_graphs_and_masks():
     sparse = {key: scipy.sparse.csr_array(x) for key, x in [("C1", C1), ("mask", COMMON["mask"])]}
     assert_array_equal(call("kpg_rl_gw", **sparse), call("kpg_rl_gw"))
+    assert_array_equal(call("kpg_rl_gw", C1=torch.tensor(C1).to_sparse()), call("kpg_rl_gw"))
 
 
 @every_solver
@@ -121,6 +122,8 @@ def spoiled(matrix, value):
         ({"G": spoiled(G, np.nan)}, r"G\[3, 2\] is NaN"),
         ({"G": spoiled(G, -np.inf)}, r"G\[3, 2\] is -inf"),
         ({"G": spoiled(G, np.inf)}, r"\(3, 2\).*closed by \+inf in G"),
+        ({"G": spoiled(G, np.finfo(float).max)}, "or \\+inf to close a pair"),
+        ({"K": {0: 1}}, "K must be a list of"),
         ({"G": G.T}, r"\(4, 5\)"),
         ({"G": G[:0]}, "G must be a non-empty"),
         ({"G": None}, "G must hold real numbers"),

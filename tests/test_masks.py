@@ -82,3 +82,10 @@ def test_a_raw_ground_cost_gets_a_warning(rng):
             kpg.kpg_rl([], [], scale * M, G, [])
     kpg.kpg_rl([], [], 100 * M, G, [], alpha=0.01)
     kpg.kpg_rl([], [], 100 + M, G, [])
+
+
+def test_weights_widened_from_float32_keep_their_rounding(rng):
+    b = ot.unif(15)
+    P = kpg.kpg_rl(np.float32(b).tolist(), b, None, rng.random((15, 15)), [(0, 0)], mask=np.eye(15))
+    assert_allclose(P, np.diag(b), rtol=1e-7)
+    assert kpg.keypoint_mask([1e7 + 1, 1], [1e7, 2], [(0, 0)])[0, 1]

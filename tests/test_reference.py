@@ -24,7 +24,7 @@ def test_the_reference_is_pot_without_keypoints(rng):
     )
 
 
-@pytest.mark.parametrize("name", set(reference.__all__) - {"cross_check"})
+@pytest.mark.parametrize("name", sorted(set(reference.__all__) - {"cross_check"}))
 def test_same_arguments(name):
     ours, theirs = (inspect.signature(getattr(module, name)) for module in (kpg, reference))
     assert set(ours.parameters) == set(theirs.parameters)
@@ -71,3 +71,20 @@ def test_cross_check_shows_a_wrong_plan(monkeypatch):
 def test_a_large_problem_is_refused():
     with pytest.raises(ValueError, match="limited to 250,000"):
         reference.cross_check([], [], None, np.zeros((600, 600)), [])
+
+
+def test_wide_scales_are_solved_or_reported(rng):
+    G = rng.random((15, 15))
+    walled = reference.kpg_rl2([], [], None, np.where(G > 0.5, 1e10, G), [])
+    assert_allclose(walled, ot.emd2([], [], G))
+    with pytest.warns(kpg.ConvergenceWarning):
+        reference.unbalanced_kpg_rl2([], [], None, G, [], 1e6)
+
+
+def test_degenerate_problems(rng):
+    w, G, closed = np.full(25, 0.04, "float32"), rng.random((25, 25)), np.zeros((25, 25))
+    assert_allclose(reference.partial_kpg_rl(w, w, None, G, [], 1).sum(), 1, rtol=1e-6)
+    assert reference.partial_kpg_rl(w, w, None, G, [], 0, reg=0.1).sum() < 1e-6
+    assert_allclose(reference.unbalanced_kpg_rl2([], [], None, G, [], 1, mask=closed), 2, 1e-6)
+    with pytest.raises(kpg.InfeasibleError):
+        reference.kpg_rl(w, w, None, G, [], mask=closed)

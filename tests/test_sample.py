@@ -28,7 +28,7 @@ MODELS = [
 @pytest.mark.parametrize("reg", [None, 0.02])
 @pytest.mark.parametrize(("options", "solver", "matrices"), MODELS)
 def test_it_is_the_matrix_solver_in_any_units(options, solver, matrices, reg):
-    scales = (1e-4, 1e-4) if options.get("model") == "kp" else (1e5, 1e-3)
+    scales = (1e160, 1e160) if options.get("model") == "kp" else (1e5, 1e-3)
     result = kpg.solve_sample(Xs * scales[0], Xt * scales[1], K, reg=reg, **options)
     assert isinstance(result, ot.utils.OTResult) and result.converged
     assert_allclose(result.value, getattr(kpg, solver + "2")([], [], *matrices, reg=reg), atol=1e-9)

@@ -76,3 +76,28 @@ def test_warm_start_and_iteration_limit():
     for reg in (None, 0.01):
         with pytest.warns(kpg.ConvergenceWarning):
             assert not kpg.unbalanced_kpg_rl(*args, reg=reg, numItermax=2, log=True)[1]["converged"]
+
+
+@pytest.mark.parametrize("reg_m", [1e-4, 1, 1e4])
+@pytest.mark.parametrize("seed", range(0, 150, 15))
+def test_potentials_give_the_plan_with_zero_weights_and_a_mask(seed, reg_m):
+    p = draw(seed, balanced=False)
+    G, allowed = p.G - p.G.min(), kpg.keypoint_mask(p.a, p.b, p.K) & p.mask
+    P, log = kpg.unbalanced_kpg_rl(p.a, p.b, None, G, p.K, reg_m, reg=1e-3, mask=p.mask, log=True)
+    exponent = (log["u"][:, None] + log["v"] - G)[allowed] / 1e-3
+    assert_allclose(np.exp(exponent), P[allowed], atol=1e-6 * p.a.sum())
+
+
+@pytest.mark.parametrize("reg_m", [1e14, 1e20])
+def test_a_huge_penalty_does_not_magnify_the_tolerance(rng, reg_m):
+    args = [], [], None, rng.random((15, 15)) / 10, []
+    assert_allclose(
+        kpg.unbalanced_kpg_rl2(*args, reg_m, reg=0.01), kpg.kpg_rl2(*args, reg=0.01), 1e-6
+    )
+
+
+@pytest.mark.parametrize("reg", [None, 0.01])
+def test_separate_blocks_of_unequal_mass_under_a_strong_penalty(reg):
+    args = [0.7, 0.3], [0.3, 0.7], None, 1 - np.eye(2), [], 1e6
+    P = kpg.unbalanced_kpg_rl(*args, reg=reg, mask=np.eye(2), numItermax=300)
+    assert_allclose(P, np.sqrt(0.21) * np.eye(2), atol=1e-6)

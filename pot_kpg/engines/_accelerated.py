@@ -13,7 +13,7 @@ import numpy as np
 from ..problem._options import Options, Potentials
 from ._anderson import Anderson
 from ._kernel import Kernel, Sweep
-from ._marginals import Marginal
+from ._marginals import Marginal, Penalised
 from ._newton import Newton, price_in_sweeps
 from ._solution import Solution, finite_range
 
@@ -35,7 +35,11 @@ class Scaler:
         )
         self._options, self._budget = options, options.max_iter or _MAX_ITER
         self.low, high = finite_range(cost)
-        self.first_reg = (high - self.low) / _FIRST_RUNG
+        reach = high - self.low
+        strengths = [side.strength for side in (rows, columns) if isinstance(side, Penalised)]
+        if strengths and cost.max() == np.inf:  # then the potentials can grow with the penalties
+            reach = max(reach, *strengths)
+        self.first_reg = reach / _FIRST_RUNG
         self.niter = 0
 
     @property
@@ -120,8 +124,10 @@ def solve_entropic(
     with np.errstate(all="ignore"):  # a trial step may overflow, and is then turned down
         sweep = None if options.start is None else scaler.resume(options.start, reg, tol)
         if sweep is None:
-            count = math.ceil(math.log(max(scaler.first_reg / reg, 1), _RUNG))
-            rungs = itertools.islice(ladder(reg * _RUNG**count, tol), count)
+            first = reg
+            while first < scaler.first_reg:
+                first *= _RUNG
+            rungs = itertools.takewhile(lambda rung: rung[0] > reg, ladder(first, tol))
             *_, (_, sweep) = scaler.descend([*rungs, (reg, tol)])
         return scaler.solution(sweep, options.tol)
 

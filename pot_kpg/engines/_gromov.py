@@ -81,7 +81,7 @@ class Descent:
         self.gap = max(float(np.vdot(gradient, self.plan - self._target.plan)), 0.0)
         scale = self._objective.scale(self.plan)
         self._enough = self._options.tol * scale + _ROUNDING * (scale + abs(self.loss[-1]))
-        self._stationary = self.gap <= self._enough
+        self._stationary, self._aimed = self.gap <= self._enough, True
         return self._target.plan
 
     def _frank_wolfe_steps(self) -> None:
@@ -103,8 +103,9 @@ class Descent:
             if done or value >= before or self._exhausted or short_steps > _MAX_SHORT_STEPS:
                 return 0.0, 1, before, self.bend  # an unchanged value ends POT's loop
             self.plan, self.bend = plan + length * delta, bend
-            self._record(value)
-            return length, 1, value, bend
+            self._aimed = False
+            self._record(min(self._value(), before))  # a running sum keeps the start's rounding
+            return length, 1, self.loss[-1], bend
 
         generic_conditional_gradient(
             a=None,
@@ -125,6 +126,8 @@ class Descent:
 
     def _hull_steps(self) -> None:
         hull = None
+        if not self._aimed:  # POT's loop ended on a step too small to change the value
+            self._aim(self.bend + self._objective.linear)
         while not (self._stationary or self._exhausted):
             hull = hull or Hull(self._objective, self.plan)
             self.plan = hull.extend(self._target.plan)

@@ -17,11 +17,17 @@ class Quadratic:
         self._C1, self._C2 = C1 - centre, C2 - centre
         self._squares = [np.square(C) for C in (self._C1, self._C2)]
         self._symmetric = all(_is_symmetric(C) for C in (self._C1, self._C2))
+        first = _factorise(self._C1) if self._symmetric else None
+        second = _factorise(self._C2) if first else None
+        self._factors = (first, second) if first and second else None
 
     def bend(self, plan: np.ndarray) -> np.ndarray:
         """The gradient of ``alpha * GW``. It is linear in the plan."""
         C1, C2, moved = self._C1, self._C2, _compress(plan)
-        if self._symmetric:
+        if self._factors:
+            (Q1, B1), (Q2, B2) = self._factors
+            gradient = Q1 @ ((-4 * self.alpha * B1 @ (moved @ Q2)) @ B2)
+        elif self._symmetric:
             gradient = C1 @ (moved @ C2)
             gradient *= -4 * self.alpha
         else:
@@ -67,6 +73,17 @@ class Quadratic:
 
 def _is_symmetric(C: np.ndarray) -> bool:
     return bool(np.abs(C - C.T).max() <= 1e-14 * np.abs(C).max())
+
+
+def _factorise(C: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """``C = Q @ B`` to rounding, if C is large and of low rank, as squared distances often are."""
+    if len(C) < 600:
+        return None
+    sketch = C @ np.random.default_rng(0).normal(size=(len(C), len(C) // 10))
+    Q, probes = np.linalg.qr(sketch[:, 4:])[0], sketch[:, :4]
+    if np.linalg.norm(probes - Q @ (Q.T @ probes)) > 1e-13 * np.linalg.norm(probes):
+        return None
+    return Q, Q.T @ C
 
 
 def _compress(plan: np.ndarray) -> np.ndarray | scipy.sparse.csr_array:

@@ -26,7 +26,7 @@ def solve_exact_unbalanced(
     paid = cost[(cost > 0) & (cost < np.inf)]
     scale = min(strength, np.percentile(paid, 10)) if paid.size else strength
     rungs = itertools.islice(ladder(scaler.first_reg or scale, options.tol / 10), _MAX_RUNGS)
-    best = None
+    best, marginals = None, np.zeros(1)
     with np.errstate(all="ignore"):
         for reg, sweep in scaler.descend(rungs):
             smooth = scaler.solution(sweep, options.tol, final=False)
@@ -38,9 +38,12 @@ def solve_exact_unbalanced(
             gap += _side_gap(rows, plan.sum(1), u) + _side_gap(columns, plan.sum(0), v)
             err = float(gap / (scale * plan.sum() + plan[used] @ cost[used]))
             options.report(f"reg {reg:.2e}  duality gap {err:.2e}")
-            if best is None or not err > best.err:
+            # The gap is quadratic in the marginals' error, so they must also have come to rest.
+            before, marginals = marginals, np.append(plan.sum(1), plan.sum(0))
+            at_rest = np.abs(marginals - before).sum() <= 100 * options.tol * plan.sum()
+            if best is None or err <= max(best.err, options.tol):
                 best = Solution(plan, u, v, scaler.niter, err, err <= options.tol)
-            if best.converged or scaler.exhausted or reg < 1e-15 * scale:
+            if (best.converged and at_rest) or scaler.exhausted or reg < 1e-15 * scale:
                 break
     assert best is not None
     sent, received = best.plan.sum(1), best.plan.sum(0)

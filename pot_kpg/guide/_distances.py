@@ -37,10 +37,13 @@ def distances(X: Array, Y: Array, metric: Metric) -> Array:
     if metric == "sqeuclidean":
         return squared_distances(X, Y)
     if metric in _POWERS and is_tensor(X):
+        # The root would magnify the rounding of the squares, so they supply the gradient alone.
+        roots = ot.dist(to_host("X", X), to_host("Y", Y), metric="euclidean", backend="scipy")
+        slopes = np.divide(0.5, roots, out=np.zeros_like(roots), where=roots > 1e-14 * roots.max())
         squares = squared_distances(X, Y)
-        noise = 8 * np.finfo(f"float{nx.bitsize(X)}").eps * nx.max(nx.detach(squares))
-        apart = squares > noise
-        return nx.sqrt(nx.where(apart, squares, 1.0)) * apart
+        fixed = nx.detach(squares)
+        roots, slopes = (nx.from_numpy(part, type_as=fixed) for part in (roots, slopes))
+        return roots + slopes * (squares - fixed)
     try:
         with np.errstate(all="ignore"):  # the caller checks the result
             if is_tensor(X):
@@ -84,30 +87,39 @@ class Domain:
     def structure(self) -> Array:
         """All distances inside the domain."""
         if self.metric == "precomputed":
-            return unit_range(f"{self.name} (precomputed)", self.points)
-        X = self._standardised if self.metric in _POWERS else self.points
-        return unit_range(f"dist({self.name}, {self.name})", distances(X, X, self.metric))
+            return _unit_range(f"{self.name} (precomputed)", self.points)
+        X = _standardise(self.points) if self.metric in _POWERS else self.points
+        return _unit_range(f"dist({self.name}, {self.name})", distances(X, X, self.metric))
 
     def distances_to(self, indices: np.ndarray) -> Array:
         """Some columns of `structure`. A Euclidean metric never builds the others."""
         if not isinstance(self.metric, str) or self.metric not in _POWERS:
             return self.structure[:, indices]
-        X, nx = self._standardised, backend_of(self.points)
+        X, nx = _standardise(self.points), backend_of(self.points)
         first, second = _farthest_pair(to_host(self.name, X))
         near = distances(X, X[indices], self.metric)
         if first == second:
             return near
         return near / nx.sum((X[first] - X[second]) ** 2) ** (_POWERS[self.metric] / 2)
 
-    @property
-    def _standardised(self) -> Array:
-        """The points in units whose squares neither overflow nor vanish."""
-        nx = backend_of(self.points)
-        X = self.points - nx.detach(self.points)[0]
-        return X / (float(nx.max(nx.abs(nx.detach(X)))) or 1.0)
+
+def cross_distances(source: Domain, target: Domain) -> Array:
+    """The distances between two domains with one metric, over their maximum."""
+    X, Y = source.points, target.points
+    if source.metric in _POWERS:
+        both = _standardise(backend_of(X).concatenate([X, Y]))
+        X, Y = both[: len(X)], both[len(X) :]
+    return _unit_range("dist(Xs, Xt)", distances(X, Y, source.metric))
 
 
-def unit_range(name: str, C: Array) -> Array:
+def _standardise(X: Array) -> Array:
+    """The points in units whose squares neither overflow nor vanish."""
+    nx = backend_of(X)
+    X = X - nx.detach(X)[0]
+    return X / (float(nx.max(nx.abs(nx.detach(X)))) or 1.0)
+
+
+def _unit_range(name: str, C: Array) -> Array:
     """Distances over their maximum, unless that is 0."""
     host = read_finite(name, C)
     top = host.max()

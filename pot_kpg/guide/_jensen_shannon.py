@@ -16,15 +16,16 @@ from ._distances import squared_distances
 
 _LOG_FLOOR = -32  # a score below this power of e is 0 for the wanted accuracy
 _RESIDUAL = 4e-11
-_SCORES_AT_ONCE = 512  # keeps the temporaries in the cache
+_SCORES_AT_ONCE = 1024  # keeps the temporaries in the cache
 _KEYPOINTS_AT_ONCE = 64  # keeps the features small beside G
 
 
 def jensen_shannon(source: Array, target: Array) -> Array:
     """From the logs of two sets of relations."""
     hosts = [to_host("relations", logs).astype(np.float64) for logs in (source, target)]
-    low = max(math.floor(min(host.min() for host in hosts)) - 1, _LOG_FLOOR)
-    high = min(math.ceil(max(host.max() for host in hosts) + 0.1), 0)
+    # In quarters of a power of e, so that similar calls find their basis in the cache.
+    low = math.floor(4 * max(min(host.min() for host in hosts), _LOG_FLOOR) - 1) / 4
+    high = min(math.ceil(4 * max(host.max() for host in hosts) + 1) / 4, 0)
     basis = _basis(low, high, source.shape[1])
     G = None
     for start in range(0, source.shape[1], _KEYPOINTS_AT_ONCE):
@@ -39,11 +40,16 @@ def jensen_shannon(source: Array, target: Array) -> Array:
 
 def _kernel(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     total = x + y
-    return (total * np.log(total) - x * np.log(x) - y * np.log(y)) / 2
+    kernel = np.log(total)
+    kernel *= total
+    kernel -= x * np.log(x)
+    kernel -= y * np.log(y)
+    kernel /= 2
+    return kernel
 
 
 @functools.lru_cache(maxsize=64)
-def _basis(low: int, high: int, n_keypoints: int) -> tuple[np.ndarray, np.ndarray]:
+def _basis(low: float, high: float, n_keypoints: int) -> tuple[np.ndarray, np.ndarray]:
     """Pivots for scores between two powers of e, and the map from ``k(x, pivots)`` to features."""
     grid = np.exp(np.linspace(low, high, 1000))
     # Scores sum to 1, so these bounds sum to 2 * _RESIDUAL over the keypoints.

@@ -4,7 +4,6 @@ import numpy as np
 
 from ..engines._flow import largest_flow
 from ..engines._marginals import Fixed
-from ..engines._solution import Solution
 from ..problem._arrays import Array
 from ..problem._options import Potentials, read_options
 from ..problem._problem import Problem, read_ground, read_linear
@@ -43,10 +42,12 @@ class Balanced(Transport):
     def entropy(self, plan: np.ndarray) -> float:
         return negentropy(plan) - negentropy(plan.sum(1)) - negentropy(plan.sum(0))
 
-    def weight_gradients(self, found: Solution, cost: np.ndarray, reg: float) -> Potentials:
+    def weight_gradients(
+        self, u: np.ndarray, v: np.ndarray, cost: np.ndarray, reg: float
+    ) -> Potentials:
         return (
-            found.u - reg * (floored_log(self.problem.a) + 1 / 2),
-            found.v - reg * (floored_log(self.problem.b) + 1 / 2),
+            u - reg * (floored_log(self.problem.a) + 1 / 2),
+            v - reg * (floored_log(self.problem.b) + 1 / 2),
         )
 
 

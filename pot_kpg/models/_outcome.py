@@ -9,6 +9,7 @@ from typing import Any, ParamSpec
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from ..engines._pot_sinkhorn import POT_METHODS
 from ..engines._solution import Solution
 from ..problem._arrays import NUMPY, Array
 from ..problem._errors import warn
@@ -34,9 +35,9 @@ class Outcome:
             gap = f", gap {self.history['gap']:.1e}" if self.history else ""
             warn(
                 f"The solver did not converge: error {self.found.err:.1e}{gap} after "
-                f"{self.found.niter} iterations, for a tolerance of {self.options.tol:g}. Allow "
-                "more iterations, raise reg or the tolerance"
-                + ("." if self.options.method == "auto" else ', or use method="auto".'),
+                f"{self.found.niter} iterations, for a tolerance of {self.options.tol:g}. Raise "
+                "the tolerance, reg, or the iteration limit if that was reached"
+                + (', or use method="auto".' if self.options.method in POT_METHODS else "."),
                 ConvergenceWarning,
             )
 
@@ -44,7 +45,7 @@ class Outcome:
         return self.transport.problem.output.send(self.found.plan)
 
     def cost(self) -> float:
-        return self.linear + self.quadratic + self.transport.penalty(self.found.plan)
+        return self.linear + self.quadratic + self.transport.penalty(self.found, self.options.reg)
 
     def value(self) -> Array:
         """The minimised objective. By the envelope theorem its gradients hold the plan fixed."""
@@ -52,7 +53,8 @@ class Outcome:
         value = self.cost() + (reg * self.transport.entropy(plan) if reg else 0.0)
         if problem.output.nx is NUMPY:
             return problem.output.send(value)
-        weight_gradients = self.transport.weight_gradients(self.found, self.gradient, reg)
+        u, v = self.transport.complete(self.found.u, self.found.v, self.gradient, reg, alone=True)
+        weight_gradients = self.transport.weight_gradients(u, v, self.gradient, reg)
         structures = (term.given for term in problem.structures)
         gradients = [
             *zip(problem.given_weights, weight_gradients, strict=True),

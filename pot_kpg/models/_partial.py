@@ -4,7 +4,6 @@ import numpy as np
 
 from ..engines._flow import largest_flow, smallest_mass
 from ..engines._marginals import Capped, Fixed, Marginal
-from ..engines._solution import Solution
 from ..problem._arrays import Array
 from ..problem._checks import read_number
 from ..problem._errors import InfeasibleError
@@ -93,25 +92,29 @@ class Partial(Transport):
 
     def _level(self, side: int, potentials: np.ndarray) -> float:
         """The potential that all points share which keep some of their weight."""
-        free = potentials[~self._forced[side]]
-        return float(free.max()) if len(free) else 0.0
+        free = np.flatnonzero(~self._forced[side])
+        playing = np.intersect1d(free, self.in_play[side], assume_unique=True)
+        return float(potentials[playing if len(playing) else free].max()) if len(free) else 0.0
 
     def _idle_potentials(
         self, side: int, idle: np.ndarray, reach: np.ndarray, own: np.ndarray, reg: float
     ) -> np.ndarray:
-        free = own[self.in_play[side][~self._playing(self._forced)[side]]]
-        level = free.max() if len(free) else reach.min(initial=0) + reg * LOG_ZERO
-        return np.minimum(level, reach + reg * floored_log(self.weights[side][idle]))
+        own[idle] = reach.min(initial=0) + reg * LOG_ZERO  # the level, if no free point is in play
+        moving = reach + reg * floored_log(self.weights[side][idle])
+        must_move = (self._growth[side][idle] > 0) & (reach < np.inf)
+        return np.where(must_move, moving, np.minimum(moving, self._level(side, own)))
 
     def entropy(self, plan: np.ndarray) -> float:
         return negentropy(plan)
 
-    def weight_gradients(self, found: Solution, cost: np.ndarray, reg: float) -> Potentials:
-        levels = self._level(0, found.u), self._level(1, found.v)
+    def weight_gradients(
+        self, u: np.ndarray, v: np.ndarray, cost: np.ndarray, reg: float
+    ) -> Potentials:
+        levels = self._level(0, u), self._level(1, v)
         price_of_mass = sum(levels) + reg
         return (
-            found.u - levels[0] + price_of_mass * self._growth[0],
-            found.v - levels[1] + price_of_mass * self._growth[1],
+            u - levels[0] + price_of_mass * self._growth[0],
+            v - levels[1] + price_of_mass * self._growth[1],
         )
 
 

@@ -5,20 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..guide._distances import Domain, Metric, distances, unit_range
+from ..guide._distances import Domain, Metric, cross_distances
 from ..problem._arrays import Array, Output, backend_of
-from ..problem._checks import read_choice, read_count, read_fraction, read_nonnegative
+from ..problem._checks import read_choice, read_fraction
 from ..problem._keypoints import read_pairs
-from ..problem._options import Options, read_penalties
-from ..problem._problem import Problem, blend, read_cost, read_quadratic, state
-from ._balanced import Balanced
-from ._gromov import minimise_quadratic
+from ..problem._options import Options, read_options, read_penalties
+from ..problem._problem import blend, read_cost, read_quadratic, state
+from ._choice import minimise
 from ._guiding import guide, read_domains
-from ._outcome import minimise_linear
-from ._partial import Partial
 from ._result import Result
-from ._transport import Transport
-from ._unbalanced import Unbalanced
 
 
 def solve_sample(
@@ -99,13 +94,6 @@ def solve_sample(
             'with model "rl" or "kp".'
         )
     strengths = None if unbalanced is None else read_penalties("unbalanced", unbalanced)
-    options = Options(
-        reg=0.0 if reg is None else read_nonnegative("reg", reg),
-        method=method,
-        max_iter=None if max_iter is None else read_count("max_iter", max_iter),
-        tol=Options.tol if tol is None else read_nonnegative("tol", tol),
-        verbose=bool(verbose),
-    )
     output = Output.of([Xs, Xt], [a, b])
     source, target = read_domains(Xs, Xt, metric, output)
     M = _ground_cost(source, target) if model == "kp" else None
@@ -121,8 +109,9 @@ def solve_sample(
         costs = [read_cost("G", G)]
         costs = costs if M is None else blend(read_cost("M", M), costs[0], alpha)
         problem = state(a, b, K, costs, {"mask": mask})
-    transport = _transport(replace(problem, output=output), mass, strengths)
-    outcome = (minimise_quadratic if model == "gw" else minimise_linear)(transport, options)
+    tol = Options.tol if tol is None else tol
+    options = read_options(problem, reg, method, max_iter, tol, None, verbose, ("max_iter", "tol"))
+    outcome = minimise(replace(problem, output=output), options, mass, strengths, "mass")
     log = outcome.log()
     return Result(
         plan=outcome.plan(),
@@ -134,14 +123,6 @@ def solve_sample(
         log=log,
         backend=output.nx,
     )
-
-
-def _transport(
-    problem: Problem, mass: float | None, strengths: tuple[float, float] | None
-) -> Transport:
-    if strengths is not None:
-        return Unbalanced(problem, strengths)
-    return Balanced(problem) if mass is None else Partial(problem, mass, name="mass")
 
 
 def _over_maximum(G: Array) -> Array:
@@ -157,7 +138,7 @@ def _ground_cost(source: Domain, target: Domain) -> Array:
     elif X.shape[1] != Y.shape[1]:
         cause = f"the same features, but Xs has {X.shape[1]} and Xt has {Y.shape[1]}"
     else:
-        return unit_range("dist(Xs, Xt)", distances(X, Y, source.metric))
+        return cross_distances(source, target)
     raise ValueError(
         f'model="kp" measures distances between the domains, so it needs {cause}. Use model="rl" '
         'or model="gw", which compare no features.'

@@ -39,17 +39,19 @@ class Transport(ABC):
         """What reg multiplies in the objective."""
 
     @abstractmethod
-    def weight_gradients(self, found: Solution, cost: np.ndarray, reg: float) -> Potentials:
+    def weight_gradients(
+        self, u: np.ndarray, v: np.ndarray, cost: np.ndarray, reg: float
+    ) -> Potentials:
         """The gradients of the optimal value in a and b."""
 
-    def penalty(self, plan: np.ndarray) -> float:
+    def penalty(self, found: Solution, reg: float) -> float:
         """The part of the objective that depends on the marginals alone."""
         return 0.0
 
     def solve(self, cost: np.ndarray, options: Options) -> Solution:
         """Minimise a linear cost, which is finite everywhere."""
         options = choose_method(options, self.balanced)
-        (rows, columns), pairs = self.in_play, self.problem.keypoints
+        rows, columns = self.in_play
         u, v = np.zeros(cost.shape[0]), np.zeros(cost.shape[1])
         found = Solution(np.zeros((len(rows), len(columns))), u[rows], v[columns], 0, 0.0, True)
         if found.plan.size:
@@ -62,11 +64,24 @@ class Transport(ABC):
                 )
             found = self._solve_block(block, options)
         u[rows], v[columns] = found.u, found.v
-        self._price_idle_points(0, cost, u, v, columns, options.reg)
-        partners = np.delete(np.arange(len(u)), pairs.i[pairs.closes_row])
-        self._price_idle_points(1, cost.T, v, u, partners, options.reg)
-        self.settle(u, v, cost[pairs.i, pairs.j] + options.reg * floored_log(pairs.mass))
+        u, v = self.complete(u, v, cost, options.reg, alone=False)
         return replace(found, plan=self.embed(found.plan), u=u, v=v)
+
+    def complete(
+        self, u: np.ndarray, v: np.ndarray, cost: np.ndarray, reg: float, alone: bool
+    ) -> Potentials:
+        """Extend the potentials of the points in play to the idle ones and the closed keypoints.
+
+        An idle point is priced as if it had a trace of weight. For a gradient it has that `alone`;
+        for potentials that are feasible on every open pair, all idle points have it at once.
+        """
+        u, v, pairs = u.copy(), v.copy(), self.problem.keypoints
+        rows = self.in_play[0] if alone else np.delete(np.arange(len(u)), pairs.i[pairs.closes_row])
+        for side, own, other, partners in ((0, u, v, self.in_play[1]), (1, v, u, rows)):
+            idle, reach = self._reach(side, cost, other, partners, reg)
+            own[idle] = self._idle_potentials(side, idle, reach, own, reg)
+        self.settle(u, v, cost[pairs.i, pairs.j] + reg * floored_log(pairs.mass))
+        return u, v
 
     def block(self, matrix: np.ndarray) -> np.ndarray:
         """A copy of the part of a matrix that joins the points in play."""
@@ -108,31 +123,22 @@ class Transport(ABC):
         level = (np.median(u) - np.median(found.v)) / 2
         return replace(found, u=u - level, v=found.v + level)
 
-    def _price_idle_points(
-        self,
-        side: int,
-        cost: np.ndarray,
-        own: np.ndarray,
-        other: np.ndarray,
-        partners: np.ndarray,
-        reg: float,
-    ) -> None:
-        """Give potentials to the points out of play, as if they had a trace of weight."""
-        idle = np.delete(np.arange(len(own)), self.in_play[side])
-        slack = cost[np.ix_(idle, partners)] - other[partners]
+    def _reach(
+        self, side: int, cost: np.ndarray, other: np.ndarray, partners: np.ndarray, reg: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """One side's idle points, and each one's cheapest way to move mass; +inf if it has none."""
+        idle = np.delete(np.arange(cost.shape[side]), self.in_play[side])
+        slack = (cost.T if side else cost)[np.ix_(idle, partners)] - other[partners]
         if self.problem.closed is not None:
             closed = self.problem.closed.T if side else self.problem.closed
             slack[closed[np.ix_(idle, partners)]] = np.inf
         if reg:
-            reach = -reg * np.logaddexp.reduce(slack / -reg, axis=1)
-        else:
-            reach = slack.min(1, initial=np.inf)
-        own[idle] = self._idle_potentials(side, idle, reach, own, reg)
+            return idle, -reg * np.logaddexp.reduce(slack / -reg, axis=1)
+        return idle, slack.min(1, initial=np.inf)
 
     def _idle_potentials(
         self, side: int, idle: np.ndarray, reach: np.ndarray, own: np.ndarray, reg: float
     ) -> np.ndarray:
-        """`reach` is the cheapest way for each idle point to move mass; +inf if it has none."""
         return np.where(reach < np.inf, reach, 0) + reg * LOG_ZERO
 
     def _drop_isolated_points(self) -> None:

@@ -12,7 +12,7 @@ from ..problem._options import Options, Potentials, read_options, read_penalties
 from ..problem._problem import Problem, read_linear
 from ._balanced import Balanced
 from ._outcome import Outcome, minimise_linear, returns_plan, twin
-from ._transport import LOG_ZERO, Transport, floored_log, negentropy
+from ._transport import Transport, floored_log, negentropy
 
 
 class Unbalanced(Transport):
@@ -61,37 +61,38 @@ class Unbalanced(Transport):
         plan = found.plan * np.exp(log_mass)
         return replace(found, plan=plan, u=found.u + shifts[0], v=found.v + shifts[1])
 
-    def _idle_potentials(
-        self, side: int, idle: np.ndarray, reach: np.ndarray, own: np.ndarray, reg: float
-    ) -> np.ndarray:
-        strength = self._strengths[side]
-        unreachable = 0.0 if strength == np.inf else -LOG_ZERO * strength
-        potentials = np.where(reach < np.inf, reach / (1 + reg / strength), unreachable)
-        return potentials + reg * floored_log(self.weights[side][idle])
-
     def _free_part(self, plan: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         """The plan without the pinned mass, and its marginals."""
         plan, pairs = plan.copy(), self.problem.keypoints
         plan[pairs.i, pairs.j] = 0
         return plan, [plan.sum(1), plan.sum(0)]
 
-    def penalty(self, plan: np.ndarray) -> float:
-        sides = zip(self._strengths, self._free_part(plan)[1], self.weights, strict=True)
-        return sum(r * kl_divergence(x, weights) for r, x, weights in sides if r < np.inf)
+    def penalty(self, found: Solution, reg: float) -> float:
+        total, marginals = 0.0, self._free_part(found.plan)[1]
+        for side, potentials in enumerate((found.u, found.v)):
+            r, weights, points = self._strengths[side], self.weights[side], self.in_play[side]
+            if r < np.inf and reg and found.converged:
+                # A large r would magnify the error that stopThr leaves in the plan's own marginal.
+                f = potentials[points] - reg * np.log(weights[points])
+                marginals[side][points] = weights[points] * np.exp(-f / r)
+            total += r * kl_divergence(marginals[side], weights) if r < np.inf else 0
+        return total
 
     def entropy(self, plan: np.ndarray) -> float:
         (plan, (x, y)), (a, b) = self._free_part(plan), self.weights
         cross = x @ floored_log(a) + y @ floored_log(b)
         return float(negentropy(plan) - cross - x.sum() + a.sum() * b.sum())
 
-    def weight_gradients(self, found: Solution, cost: np.ndarray, reg: float) -> Potentials:
+    def weight_gradients(
+        self, u: np.ndarray, v: np.ndarray, cost: np.ndarray, reg: float
+    ) -> Potentials:
         gradients, pairs = [], self.problem.keypoints
-        for side, potentials in enumerate((found.u, found.v)):
-            strength, f = self._strengths[side], potentials - reg * floored_log(self.weights[side])
-            if strength < np.inf:
-                # The closed keypoints' potentials mean nothing here, and `settle` replaces them.
-                gain = np.expm1(np.minimum(-f / strength, 700))  # marginal / weight - 1
-                f = -(strength + reg) * gain
+        for side, (own, other) in enumerate(((u, v), (v, u))):
+            r, f = self._strengths[side], own - reg * floored_log(self.weights[side])
+            if r < np.inf:
+                idle, reach = self._reach(side, cost, other, self.in_play[1 - side], reg)
+                f[idle] = reach / (1 + reg / r)
+                f = -(r + reg) * np.expm1(np.minimum(-f / r, 600))  # of marginal / weight - 1
             gradients.append(f + reg * (self.weights[1 - side].sum() - 1))
         self.settle(gradients[0], gradients[1], cost[pairs.i, pairs.j])
         return gradients[0], gradients[1]

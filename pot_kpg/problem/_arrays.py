@@ -46,7 +46,7 @@ def to_host(name: str, array: Array) -> np.ndarray:
         raise ValueError(f"{name} has masked entries, whose meaning is unclear. Fill them first.")
     backend = backend_of(array)
     if backend is not NUMPY:
-        array = backend.detach(array)
+        array = backend.detach(backend.todense(array) if backend.issparse(array) else array)
         if float_bits(array) == 16:  # NumPy has no bfloat16
             array = cast(array, np.float32)
         array = backend.to_numpy(array)
@@ -112,9 +112,10 @@ class Output:
         POT's ``set_gradients`` is not used, because on JAX it halves the gradients.
         """
         nx, result = self.nx, self.send(value)
+        largest = float(np.finfo(f"float{float_bits(self.like)}").max)  # 0 * inf would be NaN
         for tensor, gradient in gradients:
             if is_tensor(tensor) and np.size(gradient) == np.prod(tensor.shape):
                 finite = nx.where(nx.isfinite(tensor), tensor, nx.zeros((), type_as=self.like))
                 nothing = self.send(finite - nx.detach(finite))
-                result = result + nx.sum(nothing * self.send(gradient))
+                result = result + nx.sum(nothing * self.send(np.clip(gradient, -largest, largest)))
         return result

@@ -8,6 +8,8 @@ import numpy as np
 
 from ._arrays import Array, float_bits, to_host
 
+WIDENED_ROUNDING = 2e-7  # that float32 leaves in weights which are then widened
+
 
 def read_number(name: str, value: Any, expected: str, accepts: Callable[[float], bool]) -> float:
     try:
@@ -90,9 +92,18 @@ def read_weights(name: str, array: Array) -> np.ndarray | None:
     return weights
 
 
-def rounding_of(*weights: Array) -> float:
-    """The relative difference up to which two masses of these dtypes count as equal."""
-    return {16: 8e-3, 32: 2e-6, 64: 1e-12}[min(map(float_bits, weights))]
+def rounding_of(given: tuple[Array, Array], weights: tuple[np.ndarray, np.ndarray]) -> float:
+    """The relative difference up to which two of these masses count as equal."""
+    rounding = {16: 8e-3, 32: 2e-6, 64: 1e-12}[min(map(float_bits, given))]
+    return max(rounding, WIDENED_ROUNDING) if any(map(_was_float32, weights)) else rounding
+
+
+def _was_float32(weights: np.ndarray) -> bool:
+    """Whether fractions need most of float32's digits and no more, as after ``.tolist()``."""
+    digits = np.frexp(weights)[0]
+    return bool(
+        not (digits * 2**24 % 1).any() and (digits * 2**12 % 1).any() and (weights % 1).any()
+    )
 
 
 def read_mask(name: str, array: Array, shape: tuple[int, int]) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Keypoint pairs, and the mask that Proposition A-1 builds from them."""
 
+import reprlib
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,11 +13,10 @@ from ._checks import read_weights, rounding_of
 def read_pairs(K: Array, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
     """The source and the target indices of the keypoints, in the caller's order."""
     expected = "K must be a list of (source, target) index pairs or a (U, 2) array"
-    if K is None:
-        raise ValueError(f"{expected}, got None. Pass [] for no keypoints.")
-    if isinstance(K, set | frozenset | zip):
-        K = sorted(K)
-    pairs = to_host("K", K)
+    try:
+        pairs = to_host("K", list(K) if isinstance(K, Iterator | Set) else K)
+    except ValueError:
+        raise ValueError(f"{expected}, got {reprlib.repr(K)}. Pass [] for no keypoints.") from None
     if pairs.shape == (0,):
         pairs = pairs.reshape(0, 2)
     if pairs.ndim != 2 or pairs.shape[1] != 2 or pairs.dtype == bool:
@@ -99,7 +100,7 @@ def keypoint_mask(a: Array, b: Array, K: Array) -> Array:
             f"{'a' if source is None else 'b'} is empty, so the size of the mask is unknown. "
             "For n uniform weights, pass ot.unif(n)."
         )
-    keypoints = Keypoints.read(K, source, target, rounding_of(a, b))
+    keypoints = Keypoints.read(K, source, target, rounding_of((a, b), (source, target)))
     allowed = keypoints.mask((len(source), len(target)))
     output = Output.of([a, b])
     return output.nx.from_numpy(allowed, type_as=output.like > 0)

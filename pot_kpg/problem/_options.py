@@ -34,12 +34,14 @@ def read_options(
     stopThr: float,
     warmstart: Any,
     verbose: bool,
+    names: tuple[str, str] = ("numItermax", "stopThr"),
 ) -> Options:
+    """`names` are what the caller calls the iteration limit and the tolerance."""
     return Options(
         reg=0.0 if reg is None else read_nonnegative("reg", reg),
         method=method,
-        max_iter=None if numItermax is None else read_count("numItermax", numItermax),
-        tol=read_nonnegative("stopThr", stopThr),
+        max_iter=None if numItermax is None else read_count(names[0], numItermax),
+        tol=read_nonnegative(names[1], stopThr),
         start=None if warmstart is None else _read_warmstart(warmstart, problem),
         verbose=bool(verbose),
     )

@@ -7,6 +7,7 @@ import scipy.sparse
 
 from ._arrays import Array, Output
 from ._checks import (
+    WIDENED_ROUNDING,
     read_finite,
     read_fraction,
     read_mask,
@@ -17,6 +18,8 @@ from ._checks import (
 )
 from ._errors import InfeasibleError, warn
 from ._keypoints import Keypoints
+
+_LARGEST_COST = 1e300  # leaves room for sums of costs
 
 
 @dataclass(frozen=True)
@@ -57,8 +60,8 @@ class Problem:
 
     @property
     def total_rounding(self) -> float:
-        """As `rounding`, for totals. Weights that were once float32 keep its error in any dtype."""
-        return max(self.rounding, 2e-7)
+        """As `rounding`, for totals. Those hide it when weights were once float32."""
+        return max(self.rounding, WIDENED_ROUNDING)
 
     def require_equal_masses(self) -> None:
         source, target = self.a.sum(), self.b.sum()
@@ -140,11 +143,12 @@ def read_cost(name: str, given: Array, shape: tuple[int, int] | None = None) -> 
             "Pass a dense array, with +inf on closed pairs."
         )
     values = read_matrix(name, given, shape).astype(np.float64, copy=False)
-    finite = np.isfinite(values)
-    if finite.all():
+    if values.min() >= -_LARGEST_COST and values.max() <= _LARGEST_COST:
         return Term(name, given, values)
-    refuse_entries(name, values, ~(values > -np.inf), "finite costs, or +inf to close a pair")
-    return Term(name, given, np.where(finite, values, 0.0), ~finite)
+    infinite = values == np.inf
+    bad = ~((np.abs(values) <= _LARGEST_COST) | infinite)
+    refuse_entries(name, values, bad, "costs within ±1e300, or +inf to close a pair")
+    return Term(name, given, np.where(infinite, 0.0, values), infinite)
 
 
 def blend(ground: Term, guide: Term, alpha: float) -> list[Term]:
@@ -162,7 +166,7 @@ def state(
     """Check weights, keypoints and masks against the shape of the costs."""
     shape, terms = costs[0].values.shape, [*costs, *(structures or [])]
     source, target = _fit_weights(a, b, shape)
-    rounding = rounding_of(a, b)
+    rounding = rounding_of((a, b), (source, target))
     keypoints = Keypoints.read(K, source, target, rounding)
     closures = {f"+inf in {t.name}": t.infinite for t in costs if t.infinite is not None} | {
         name: ~read_mask(name, mask, shape) for name, mask in masks.items() if mask is not None

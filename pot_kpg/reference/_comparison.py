@@ -1,23 +1,17 @@
 """One problem, solved by every method and judged by the reference."""
 
-import functools
 import time
 import warnings
-from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from ..engines._linear import methods_for
-from ..models._balanced import Balanced
-from ..models._gromov import minimise_quadratic
-from ..models._outcome import Outcome, minimise_linear
-from ..models._partial import Partial
-from ..models._transport import Transport
-from ..models._unbalanced import Unbalanced
+from ..models._choice import minimise
+from ..models._outcome import Outcome
 from ..problem._arrays import Array
-from ..problem._checks import read_nonnegative
-from ..problem._options import Options, read_penalties
+from ..problem._options import Options, read_options, read_penalties
 from ..problem._problem import Problem, read_linear, read_quadratic
 from ._programs import BalancedProgram, PartialProgram, Program, UnbalancedProgram
 from ._table import Comparison, Row
@@ -43,7 +37,7 @@ def cross_check(
     """Solve one problem by every method that applies and by cvxpy, and compare the plans.
 
     The arguments are those of :func:`pot_kpg.kpg_rl`. `m` makes the problem partial and `reg_m`
-    unbalanced. `C1` and `C2`, with M None, make it Gromov-Wasserstein. That is not convex, so each
+    unbalanced. `C1` and `C2`, with M None, make it Gromov-Wasserstein. That is not convex, so one
     plan is judged alone: its objective by the four-index sum (up to 1e9 terms), and its gap by what
     the reference can still gain on the objective linearised there.
 
@@ -68,31 +62,23 @@ def cross_check(
         problem = read_quadratic(a, b, C1, C2, G, K, 0.5 if alpha is None else alpha, mask)
     else:
         raise ValueError("No solver takes C1 and C2 together with M or reg_m. Leave those None.")
-    reg = 0.0 if reg is None else read_nonnegative("reg", reg)
-    program, state = _models(problem, m, reg_m)
-    minimise = minimise_quadratic if problem.structures else minimise_linear
-    runs = []
-    for method in methods_for(reg, balanced=m is None and reg_m is None and not problem.structures):
+    if m is not None and reg_m is not None:
+        raise ValueError("No solver takes m together with reg_m. Give one of them.")
+    options = read_options(problem, reg, "auto", None, Options.tol, None, False)
+    strengths = None if reg_m is None else read_penalties("reg_m", reg_m)
+    program: Program
+    if strengths is not None:
+        program = UnbalancedProgram(problem, strengths)
+    else:
+        program = BalancedProgram(problem) if m is None else PartialProgram(problem, m)
+    runs, balanced = [], isinstance(program, BalancedProgram) and not problem.structures
+    for method in methods_for(options.reg, balanced):
         started = time.perf_counter()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
-            outcome = minimise(state(), Options(reg=reg, method=method))
+            outcome = minimise(problem, replace(options, method=method), m, strengths, "m")
         runs.append((outcome, time.perf_counter() - started))
-    return (_judge_quadratic if problem.structures else _judge_linear)(program, runs, reg)
-
-
-def _models(
-    problem: Problem, m: float | None, reg_m: float | tuple[float, float] | None
-) -> tuple[Program, Callable[[], Transport]]:
-    if m is not None and reg_m is not None:
-        raise ValueError("No solver takes m together with reg_m. Give one of them.")
-    if reg_m is not None:
-        strengths = read_penalties("reg_m", reg_m)
-        state = functools.partial(Unbalanced, problem, strengths)
-        return UnbalancedProgram(problem, strengths), state
-    if m is not None:
-        return PartialProgram(problem, m), functools.partial(Partial, problem, m)
-    return BalancedProgram(problem), functools.partial(Balanced, problem)
+    return (_judge_quadratic if problem.structures else _judge_linear)(program, runs, options.reg)
 
 
 def _judge_linear(program: Program, runs: list[tuple[Outcome, float]], reg: float) -> Comparison:
@@ -131,7 +117,7 @@ def _four_index_gradient(problem: Problem, plan: np.ndarray) -> np.ndarray:
     if np.count_nonzero(plan) * plan.size > _MAX_FOUR_INDEX_TERMS:
         raise ValueError(
             f"The four-index sum is limited to {_MAX_FOUR_INDEX_TERMS:,} terms, and a plan of "
-            f"shape {plan.shape} with {np.count_nonzero(plan):,} entries has more. Check a subsample."
+            f"shape {plan.shape} with {np.count_nonzero(plan):,} entries has more. Subsample it."
         )
     gradient = np.zeros_like(plan)
     for i, j in zip(*np.nonzero(plan), strict=True):

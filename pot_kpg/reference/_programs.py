@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cvxpy as cp
 import numpy as np
@@ -32,6 +32,8 @@ class Answer:
 class Program(ABC):
     """The entries x of a plan inside the mask, in units that give a point a weight of about 1."""
 
+    stiffness = 0.0  # the largest coefficient of `penalty`
+
     def __init__(self, problem: Problem) -> None:
         m, n = len(problem.a), len(problem.b)
         if m * n > MAX_PAIRS:
@@ -42,6 +44,9 @@ class Program(ABC):
         self.problem, self.unit = problem, problem.a.sum() / max(m, n)
         self.a, self.b = problem.a / self.unit, problem.b / self.unit
         self.i, self.j = np.nonzero(problem.allowed() & np.outer(self.a > 0, self.b > 0))
+        self._void = not len(self.i)
+        if self._void:  # cvxpy has no empty variables, so one entry is kept and held at 0
+            self.i, self.j = np.array([self.a.argmax()]), np.array([self.b.argmax()])
         self.x = cp.Variable(len(self.i), nonneg=True)
         self.sent, self.received = _summing(self.i, m) @ self.x, _summing(self.j, n) @ self.x
 
@@ -59,8 +64,14 @@ class Program(ABC):
         objective = costs @ self.x + self.penalty()
         if options.reg:
             objective += options.reg * self.entropy()
-        scale = max(np.ptp(costs) if len(costs) else 0, options.reg) or 1.0
-        return self._run(cp.Minimize(objective / scale), self.constraints(), options)
+        # cvxpy's tolerances are absolute, so they are set against the small differences of cost.
+        steps = np.unique(costs) - costs.min(initial=np.inf)
+        scale = max(steps[len(steps) // 20 + 1] if len(steps) > 1 else 0, options.reg) or 1.0
+        answer = self._run(cp.Minimize(objective / scale), self.constraints(), options)
+        # Beyond these spreads of the coefficients, the solvers report optima that are none.
+        spread = max(np.abs(costs).max(initial=0), self.stiffness) / scale
+        trusted = spread <= (1e15 if objective.is_affine() else 1e6)
+        return replace(answer, optimal=answer.optimal and trusted)
 
     def evaluate(self, plan: np.ndarray, cost: np.ndarray, reg: float) -> float:
         """The objective of any plan."""
@@ -72,10 +83,10 @@ class Program(ABC):
         """The L1 violation of the constraints, over the mass."""
         self.x.value = plan[self.i, self.j] / self.unit
         violation = sum(np.sum(constraint.violation()) for constraint in self.constraints())
-        return float(violation / (self.x.value.sum() or self.a.sum()))
+        return float(violation / min(self.a.sum(), self.b.sum()))
 
     def _run(self, goal: cp.Minimize, constraints: list[cp.Constraint], options: Options) -> Answer:
-        program = cp.Problem(goal, constraints)
+        program = cp.Problem(goal, constraints + [self.x == 0] * self._void)
         names = ["auto", *(name.lower() for name in cp.installed_solvers())]
         solver = read_choice("method", options.method, names).upper()
         if solver == "AUTO":
@@ -85,9 +96,14 @@ class Program(ABC):
             settings[_ITERATION_LIMITS[solver]] = options.max_iter
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # the status tells the same
-            program.solve(solver, verbose=options.verbose, **settings)
-        if self.x.value is None or program.status.startswith("infeasible"):
+            try:
+                program.solve(solver, verbose=options.verbose, **settings)
+            except cp.SolverError as error:
+                raise RuntimeError(f"cvxpy failed on this problem: {error}") from error
+        if program.status.startswith("infeasible"):
             raise InfeasibleError(f"No feasible plan exists: cvxpy's status is {program.status}.")
+        if self.x.value is None:
+            raise RuntimeError(f"cvxpy failed on this problem with the status {program.status}.")
         plan = np.zeros((len(self.a), len(self.b)))
         plan[self.i, self.j] = self.unit * np.maximum(self.x.value, 0)
         niter = program.solver_stats.num_iters or 0
@@ -116,9 +132,14 @@ class PartialProgram(Program):
     def __init__(self, problem: Problem, m: float | None) -> None:
         super().__init__(problem)
         self.b = _absorb_rounding(self.a, self.b, problem, totals=False)
-        if m is None:
-            m = self._run(cp.Minimize(-cp.sum(self.x)), self._bounds(), Options()).plan.sum()
-        self.mass = read_number("m", m, "a finite number or None", np.isfinite) / self.unit
+        low, high = (
+            self._run(cp.Minimize(sign * cp.sum(self.x)), self._bounds(), Options()).plan.sum()
+            for sign in (1, -1)
+        )
+        m = high if m is None else read_number("m", m, "a finite number or None", np.isfinite)
+        if not low * (1 - problem.total_rounding) <= m <= high * (1 + problem.total_rounding):
+            raise InfeasibleError(f"m={m:.10g} is outside the feasible range [{low:g}, {high:g}].")
+        self.mass = np.clip(m, low, high) / self.unit
 
     def _bounds(self) -> list[cp.Constraint]:
         bounds, pairs = [self.sent <= self.a, self.received <= self.b], self.problem.keypoints
@@ -140,6 +161,7 @@ class UnbalancedProgram(Program):
     def __init__(self, problem: Problem, strengths: tuple[float, float]) -> None:
         super().__init__(problem)
         pairs, self._strengths = problem.keypoints, strengths
+        self.stiffness = max((r for r in strengths if r < np.inf), default=0.0)
         paired = np.zeros((len(self.a), len(self.b)))
         paired[pairs.i, pairs.j] = np.minimum(self.a[pairs.i], self.b[pairs.j])
         self._paired = paired[self.i, self.j]

@@ -31,7 +31,10 @@ def _solve(
     err = program.marginal_error(answer.plan)
     converged = answer.optimal and err <= options.tol
     if not converged:
-        warn(f"cvxpy did not converge; its plan's error is {err:.1e}.", ConvergenceWarning)
+        warn(
+            f"cvxpy did not converge to a trusted optimum; its plan's error is {err:.1e}.",
+            ConvergenceWarning,
+        )
     result = program.evaluate(answer.plan, cost, options.reg) if returns_value else answer.plan
     if not log:
         return problem.output.send(result)
