@@ -1,6 +1,6 @@
 """Keypoint-guided optimal transport for POT. After ``import pot_kpg`` it is also ``ot.kpg``.
 
-The public interface is `__all__`, with the modules `reference` and `datasets`.
+The public interface is `__all__`, with the modules `datasets`, `metrics` and `reference`.
 """
 
 import importlib as _importlib
@@ -9,6 +9,9 @@ from types import ModuleType as _ModuleType
 from sklearn.exceptions import ConvergenceWarning
 
 from . import _alias
+from .da._classifiers import KeypointClassifier, OpenSetKeypointClassifier
+from .da._keypoints import audit_keypoints, suggest_keypoints
+from .da._transport import KeypointTransport
 from .models._balanced import kpg_rl, kpg_rl2, kpg_rl_kp, kpg_rl_kp2
 from .models._gromov import kpg_rl_gw, kpg_rl_gw2, partial_kpg_rl_gw, partial_kpg_rl_gw2
 from .models._guiding import guiding_matrix
@@ -24,6 +27,10 @@ __version__ = "0.1.0"
 __all__ = [
     "ConvergenceWarning",
     "InfeasibleError",
+    "KeypointClassifier",
+    "KeypointTransport",
+    "OpenSetKeypointClassifier",
+    "audit_keypoints",
     "barycentric_map",
     "guiding_matrix",
     "keypoint_mask",
@@ -38,6 +45,7 @@ __all__ = [
     "partial_kpg_rl_gw",
     "partial_kpg_rl_gw2",
     "solve_sample",
+    "suggest_keypoints",
     "unbalanced_kpg_rl",
     "unbalanced_kpg_rl2",
 ]
@@ -45,7 +53,7 @@ __all__ = [
 
 def __getattr__(name: str) -> _ModuleType:
     """Load the modules with heavy imports on first use."""
-    if name in ("datasets", "reference"):
+    if name in ("datasets", "metrics", "reference"):
         return _importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -3,25 +3,38 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import log_softmax
 
 from ..problem._arrays import Array, backend_of
-from ._distances import Domain
+from ._distances import squared_distances
+from ._domain import Domain
 
 
 @dataclass(frozen=True)
 class Relations:
-    """``softmax(-C[:, keypoints] / (rho * C.max()))``, in logs, which survive underflow."""
+    """A distribution over the keypoints for each point, in logs, which survive underflow."""
 
     logs: Array  # (points, keypoints)
     keypoint_distances: Array  # (keypoints, keypoints)
 
     @classmethod
-    def of(cls, domain: Domain, keypoints: np.ndarray, rho: float) -> "Relations":
+    def by_distance(cls, domain: Domain, keypoints: np.ndarray, rho: float) -> "Relations":
+        """The paper's ``softmax(-C[:, keypoints] / (rho * C.max()))``."""
         nx, C = backend_of(domain.points), domain.distances_to(keypoints)
         scores = (nx.min(nx.detach(C), axis=1, keepdims=True) - C) / rho
         logs = scores - nx.log(nx.sum(nx.exp(scores), axis=1, keepdims=True))
         return cls(logs, C[keypoints])
 
+    @classmethod
+    def by_diffusion(cls, domain: Domain, keypoints: np.ndarray, rho: float) -> "Relations":
+        """A softmax of how much of each keypoint reaches a point along the neighbour graph."""
+        graph, send = domain.graph, domain.output.send
+        logs = log_softmax(graph.relation_to(keypoints) / (10 * rho), axis=1)
+        return cls(send(logs), send(squared_distances(*[graph.points[keypoints]] * 2)))
+
     @property
     def scores(self) -> Array:
         return backend_of(self.logs).exp(self.logs)
+
+
+RELATIONS = {"softmax": Relations.by_distance, "diffusion": Relations.by_diffusion}

@@ -6,9 +6,10 @@ from collections.abc import Callable
 import numpy as np
 
 from ..guide._callables import pairwise
-from ..guide._distances import Domain, Metric
+from ..guide._distances import Metric
 from ..guide._divergences import DIVERGENCES
-from ..guide._relations import Relations
+from ..guide._domain import Domain
+from ..guide._relations import RELATIONS, Relations
 from ..problem._arrays import Array, Output, backend_of, is_tensor
 from ..problem._checks import read_choice, read_finite, read_number, read_sides
 from ..problem._errors import warn
@@ -26,6 +27,7 @@ def guiding_matrix(
     metric: Metric | tuple[Metric, Metric] = "sqeuclidean",
     rho: float | tuple[float, float] = 0.1,
     divergence: str | Callable = "js",
+    relation: str = "softmax",
 ) -> Array:
     r"""Compare points of two domains through their relations to the keypoints.
 
@@ -56,6 +58,11 @@ def guiding_matrix(
         KL(source | target) and ``"kl_ts"`` the reverse. ``"l1"`` and ``"l2"`` are distances.
         ``"gw"`` is Gromov-Wasserstein between the relations as weights on each domain's keypoints:
         one solve an entry, so it is limited to 20,000 entries. A callable is as for `metric`.
+    relation : {"softmax", "diffusion"}
+        ``"softmax"`` is the paper's R above. ``"diffusion"`` spreads each keypoint along a
+        neighbour graph, and takes the softmax of the standardised result over ``10 * rho``. It
+        follows the shape of the data, shrugs off outliers and keeps sparse input sparse, but takes
+        no `metric` and has no gradient.
 
     Returns
     -------
@@ -71,20 +78,21 @@ def guiding_matrix(
     """
     output = Output.of([Xs, Xt])
     source, target = read_domains(Xs, Xt, metric, output)
-    return output.send(guide(source, target, K, rho, divergence))
+    return output.send(guide(source, target, K, relation, rho, divergence))
 
 
 def read_domains(
     Xs: Array, Xt: Array, metric: Metric | tuple[Metric, Metric], output: Output
 ) -> tuple[Domain, Domain]:
     metrics, wide = read_sides("metric", metric), output.widened()
-    return Domain.read("Xs", Xs, metrics[0], wide), Domain.read("Xt", Xt, metrics[1], wide)
+    return Domain("Xs", Xs, metrics[0], wide), Domain("Xt", Xt, metrics[1], wide)
 
 
 def guide(
     source: Domain,
     target: Domain,
     K: Array,
+    relation: str,
     rho: float | tuple[float, float],
     divergence: str | Callable,
 ) -> Array:
@@ -105,7 +113,8 @@ def guide(
         raise ValueError("K is empty, but G compares relations to keypoints. Give at least two.")
     if len(i) == 1:
         warn("With a single keypoint all relations are equal, so G carries no information.")
-    Rs, Rt = Relations.of(source, i, rho_s), Relations.of(target, j, rho_t)
+    relate = RELATIONS[read_choice("relation", relation, RELATIONS)]
+    Rs, Rt = relate(source, i, rho_s), relate(target, j, rho_t)
     if callable(divergence):
         G = pairwise("divergence", divergence, Rs.scores, Rt.scores)
         host = read_finite("divergence(Rs, Rt)", G, shape)

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from ..guide._distances import Domain, Metric, cross_distances
+from ..guide._distances import Metric
+from ..guide._domain import Domain, cross_distances
 from ..problem._arrays import Array, Output, backend_of
 from ..problem._checks import read_choice, read_fraction
 from ..problem._keypoints import read_pairs
@@ -13,6 +15,7 @@ from ..problem._options import Options, read_options, read_penalties
 from ..problem._problem import blend, read_cost, read_quadratic, state
 from ._choice import minimise
 from ._guiding import guide, read_domains
+from ._outcome import Outcome
 from ._result import Result
 
 
@@ -31,6 +34,7 @@ def solve_sample(
     metric: Metric | tuple[Metric, Metric] = "sqeuclidean",
     rho: float | tuple[float, float] = 0.1,
     divergence: str | Callable = "js",
+    relation: str = "softmax",
     mask: Array = None,
     method: str = "auto",
     max_iter: int | None = None,
@@ -64,7 +68,7 @@ def solve_sample(
         Move only this mass (:func:`partial_kpg_rl`, :func:`partial_kpg_rl_gw`).
     unbalanced : float or (float, float), optional
         KL penalties on the marginals (:func:`unbalanced_kpg_rl`). Not with ``"gw"`` or `mass`.
-    metric, rho, divergence
+    metric, rho, divergence, relation
         As in :func:`guiding_matrix`. The metric serves all terms.
     mask, method, verbose
         As in :func:`kpg_rl`.
@@ -86,6 +90,61 @@ def solve_sample(
     >>> result.plan.argmax(axis=1), result.converged
     (array([1, 3, 2, 0]), True)
     """
+    output = Output.of([Xs, Xt], [a, b])
+    source, target = read_domains(Xs, Xt, metric, output)
+    outcome = solve_guided(
+        source,
+        target,
+        lambda K: guide(source, target, K, relation, rho, divergence),
+        K,
+        a,
+        b,
+        output,
+        model=model,
+        alpha=alpha,
+        reg=reg,
+        mass=mass,
+        unbalanced=unbalanced,
+        mask=mask,
+        method=method,
+        max_iter=max_iter,
+        tol=tol,
+        verbose=verbose,
+    )
+    log = outcome.log()
+    return Result(
+        plan=outcome.plan(),
+        potentials=(log["u"], log["v"]),
+        value=outcome.value(),
+        value_linear=output.send(outcome.linear),
+        value_quad=output.send(outcome.quadratic) if outcome.transport.problem.structures else None,
+        status="Converged" if log["converged"] else "Not converged",
+        log=log,
+        backend=output.nx,
+    )
+
+
+def solve_guided(
+    source: Domain,
+    target: Domain,
+    guide_for: Callable[[np.ndarray], Array],
+    K: Array,
+    a: Array,
+    b: Array,
+    output: Output,
+    *,
+    model: str,
+    alpha: float,
+    reg: Any,
+    mass: float | None,
+    unbalanced: Any,
+    mask: Array = None,
+    method: str = "auto",
+    max_iter: int | None = None,
+    tol: float | None = None,
+    verbose: bool = False,
+) -> Outcome:
+    """`solve_sample` with any guide, which is only computed once the model has been checked."""
     model, alpha = read_choice("model", model, ("rl", "kp", "gw")), read_fraction("alpha", alpha)
     if unbalanced is not None and (mass is not None or model == "gw"):
         raise ValueError(
@@ -94,12 +153,10 @@ def solve_sample(
             'with model "rl" or "kp".'
         )
     strengths = None if unbalanced is None else read_penalties("unbalanced", unbalanced)
-    output = Output.of([Xs, Xt], [a, b])
-    source, target = read_domains(Xs, Xt, metric, output)
     M = _ground_cost(source, target) if model == "kp" else None
     K = np.column_stack(read_pairs(K, (len(source), len(target))))
     if len(K) or model == "rl":
-        G = _over_maximum(guide(source, target, K, rho, divergence))
+        G = _over_maximum(guide_for(K))
     else:
         G = np.zeros((len(source), len(target)))
 
@@ -111,18 +168,7 @@ def solve_sample(
         problem = state(a, b, K, costs, {"mask": mask})
     tol = Options.tol if tol is None else tol
     options = read_options(problem, reg, method, max_iter, tol, None, verbose, ("max_iter", "tol"))
-    outcome = minimise(replace(problem, output=output), options, mass, strengths, "mass")
-    log = outcome.log()
-    return Result(
-        plan=outcome.plan(),
-        potentials=(log["u"], log["v"]),
-        value=outcome.value(),
-        value_linear=output.send(outcome.linear),
-        value_quad=output.send(outcome.quadratic) if model == "gw" else None,
-        status="Converged" if log["converged"] else "Not converged",
-        log=log,
-        backend=output.nx,
-    )
+    return minimise(replace(problem, output=output), options, mass, strengths, "mass")
 
 
 def _over_maximum(G: Array) -> Array:

@@ -5,8 +5,10 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
+import scipy.sparse
+from sklearn.utils import check_array
 
-from ._arrays import Array, float_bits, to_host
+from ._arrays import Array, float_bits, is_tensor, to_host
 
 WIDENED_ROUNDING = 2e-7  # that float32 leaves in weights which are then widened
 
@@ -64,6 +66,15 @@ def read_finite(name: str, array: Array, shape: tuple[int, int] | None = None) -
     matrix = read_matrix(name, array, shape).astype(np.float64, copy=False)
     refuse_entries(name, matrix, ~np.isfinite(matrix), "finite numbers")
     return matrix
+
+
+def read_points(name: str, X: Array) -> Array:
+    """Finite rows in float64, by scikit-learn's rules. Sparse ones stay sparse."""
+    if X is None:
+        raise ValueError(f"{name} must be an array with a row for each point, got None.")
+    X = to_host(name, X) if is_tensor(X) else X
+    X = check_array(X, accept_sparse="csr", dtype=np.float64, input_name=name)
+    return scipy.sparse.csr_array(X) if scipy.sparse.issparse(X) else X
 
 
 def refuse_entries(name: str, array: np.ndarray, bad: np.ndarray, expected: str) -> None:

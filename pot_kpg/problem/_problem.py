@@ -165,7 +165,7 @@ def state(
 ) -> Problem:
     """Check weights, keypoints and masks against the shape of the costs."""
     shape, terms = costs[0].values.shape, [*costs, *(structures or [])]
-    source, target = _fit_weights(a, b, shape)
+    source, target = fit_weights(a, b, shape)
     rounding = rounding_of((a, b), (source, target))
     keypoints = Keypoints.read(K, source, target, rounding)
     closures = {f"+inf in {t.name}": t.infinite for t in costs if t.infinite is not None} | {
@@ -193,7 +193,7 @@ def state(
     )
 
 
-def _fit_weights(a: Array, b: Array, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+def fit_weights(a: Array, b: Array, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
     source, target = (
         np.full(size, 1 / size) if weights is None else weights
         for weights, size in zip((read_weights("a", a), read_weights("b", b)), shape, strict=True)

@@ -1,0 +1,69 @@
+"""The methods that the adaptation benchmark compares. Each returns a class for each target row."""
+
+import numpy as np
+import ot
+from sklearn.semi_supervised import LabelSpreading
+from sklearn.svm import SVC
+
+import pot_kpg as kpg
+
+
+def default(Xs, ys, Xt, y):
+    return kpg.KeypointClassifier().fit(Xt, y, source=(Xs, ys)).transduction_
+
+
+def without_source(Xs, ys, Xt, y):
+    return kpg.KeypointClassifier().fit(Xt, y).transduction_
+
+
+def paper(Xs, ys, Xt, y):
+    model = kpg.KeypointClassifier(relation="softmax", classifier=SVC(gamma="auto"))
+    return model.fit(Xt, y, source=(Xs, ys)).transduction_
+
+
+def labelled_svm(Xs, ys, Xt, y):
+    return SVC().fit(Xt[y >= 0], y[y >= 0]).predict(Xt)
+
+
+def label_spreading(Xs, ys, Xt, y):
+    return LabelSpreading("knn", n_neighbors=10, alpha=0.9, max_iter=500).fit(Xt, y).transduction_
+
+
+def vote(plan, ys):
+    return (plan.T @ np.eye(ys.max() + 1)[ys]).argmax(1)
+
+
+def _structures(Xs, Xt):
+    return [C / C.max() for C in (ot.dist(Xs), ot.dist(Xt))]
+
+
+def gw(Xs, ys, Xt, y):
+    return vote(ot.gromov.gromov_wasserstein(*_structures(Xs, Xt), max_iter=20), ys)
+
+
+def semi_supervised_gw(Xs, ys, Xt, y):
+    clash = 1.0 * ((ys[:, None] != y) & (y >= 0))
+    return vote(ot.gromov.fused_gromov_wasserstein(clash, *_structures(Xs, Xt), max_iter=20), ys)
+
+
+def coot(Xs, ys, Xt, y):
+    plans = ot.coot.co_optimal_transport(
+        Xs / Xs.std(), Xt / Xt.std(), nits_bcd=10, nits_ot=10**7, warn=False
+    )
+    return vote(plans[0], ys)
+
+
+def paper_open_set(Xs, ys, Xt, y, fraction):
+    """The partial plan of B.2: the rows that receive least are unknown; an SVM sorts the rest."""
+    source = np.vstack([Xs, [Xs[ys == c].mean(0) for c in y[y >= 0]]])
+    labelled, unit = np.flatnonzero(y >= 0), 1 / len(Xt)
+    mass = unit * (len(labelled) + (1 - fraction) * np.sum(y < 0))
+    a = np.append(np.full(len(Xs), (mass - unit * len(labelled)) / len(Xs)), [unit] * len(labelled))
+    K = np.column_stack([len(Xs) + np.arange(len(labelled)), labelled])
+    plan = kpg.solve_sample(source, Xt, K, a, mass=mass, reg=0.005).plan
+    classes = (
+        SVC(gamma="auto").fit(kpg.barycentric_map(plan, Xt), np.append(ys, y[y >= 0])).predict(Xt)
+    )
+    received = plan.sum(0) + (y >= 0)
+    classes[np.argsort(received)[: round(fraction * np.sum(y < 0))]] = -1
+    return classes

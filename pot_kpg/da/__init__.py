@@ -1,0 +1,1 @@
+"""Internal: the estimators that `pot_kpg` exports, and help with choosing keypoints."""

@@ -1,0 +1,251 @@
+"""Classifiers for a target with a few labels, helped by a labelled source in other features."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from ..guide._domain import Domain
+from ..guide._graph import NeighbourGraph
+from ..guide._relations import RELATIONS
+from ..models._result import barycentric_map
+from ..problem._arrays import Array, to_host
+from ..problem._checks import read_choice, read_fraction, read_points
+from ._coupling import Recipe, class_logits, classify, domain
+from ._labels import one_hot, read_labels
+from ._propagation import probabilities
+from ._unknown import estimate_unknown_fraction, unknown_margins
+
+
+class _Transductive(ClassifierMixin, BaseEstimator):
+    """Keeps a distribution for each fitted row. A new row follows its neighbours among them."""
+
+    classes_: np.ndarray
+    label_distributions_: np.ndarray
+    _graph: NeighbourGraph
+
+    def predict_proba(self, X: Array) -> np.ndarray:
+        """The probability of each of ``classes_`` for each row."""
+        return self._graph_proba(X)[0]
+
+    def predict(self, X: Array) -> np.ndarray:
+        """The likeliest class of each row. On a fitted row this is ``transduction_``."""
+        best = self.predict_proba(X).argmax(1)
+        return self.classes_[best]
+
+    def score(self, X: Array, y: Array, sample_weight: Array = None) -> float:
+        """The accuracy on the labelled rows, so that a search can use the y of `fit`."""
+        predicted = self.predict(X)
+        labelled, labels = read_labels("y", y, len(predicted))
+        if not labelled.any():
+            raise ValueError("y has no labelled row to score. Use folds that each hold some.")
+        weights = None if sample_weight is None else np.asarray(sample_weight)[labelled]
+        return float(np.average(predicted[labelled] == labels, weights=weights))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _rows(self, X: Array, reset: bool) -> Array:
+        rows = read_points("X", X)
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        return rows
+
+    def _read(
+        self, X: Array, y: Array, source: tuple[Array, Array] | None
+    ) -> tuple[Domain | None, Domain, Any, np.ndarray, np.ndarray]:
+        """The source, the target, their labels one-hot, and the classes."""
+        target, given, Ys, classes = domain("X", self._rows(X, reset=True)), None, None, None
+        if source is not None:
+            if not isinstance(source, tuple | list) or len(source) != 2:
+                raise ValueError(f"source must be the pair (Xs, ys), got {type(source).__name__}.")
+            given = domain("Xs", read_points("Xs", source[0]))
+            Ys, classes = one_hot("ys", source[1], len(given))
+        Yt, classes = one_hot("y", y, len(target), classes)
+        return given, target, Ys, Yt, classes
+
+    def _keep(self, target: Domain, classes: np.ndarray, distributions: np.ndarray) -> Self:
+        self._graph, self.classes_, self.label_distributions_ = target.graph, classes, distributions
+        self.transduction_ = classes[distributions.argmax(1)]
+        return self
+
+    def _graph_proba(self, X: Array) -> tuple[np.ndarray, np.ndarray, Array]:
+        """The neighbours' mean distribution, which rows were fitted, and the checked rows."""
+        check_is_fitted(self)
+        rows = self._rows(X, reset=False)
+        weights, seen = self._graph.locate(rows)
+        return weights @ self.label_distributions_, seen, rows
+
+
+class KeypointClassifier(_Transductive):
+    """Classify a target data set from as little as one label a class, and a labelled source.
+
+    The source may have other features. By default the labels are diffused along the target's
+    neighbour graph and refined by transport from rows to classes. The source lends the geometry of
+    its classes, as far as the target's agrees with it. The paper's recipe is
+    ``KeypointClassifier(relation="softmax", classifier=SVC(gamma="auto"))``.
+
+    Parameters
+    ----------
+    relation : {"diffusion", "softmax"}
+        With ``"softmax"``, the labels come from the paper's KPG-RL plan between the two domains.
+    classifier : scikit-learn classifier, optional
+        A last step. With ``"diffusion"`` it learns from the target's rows and their found labels.
+        With ``"softmax"`` it learns from the source's barycentric images and the labelled rows.
+    reg, rho, divergence
+        As in :class:`KeypointTransport`. They apply to ``"softmax"`` alone.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The source's classes. With ``"diffusion"``, one without a labelled target row is taken to be
+        absent from the target, and gets probability 0.
+    transduction_ : ndarray, shape (n,)
+        The class of each fitted row. Labelled rows keep theirs.
+    label_distributions_ : ndarray, shape (n, classes)
+        The probabilities of the fitted rows.
+    classifier_ : scikit-learn classifier or None
+        The fitted last step.
+
+    Examples
+    --------
+    >>> from pot_kpg.datasets import make_blobs
+    >>> data = make_blobs(random_state=0)
+    >>> y = np.full(60, -1)
+    >>> y[data.K[:, 1]] = data.yt[data.K[:, 1]]
+    >>> KeypointClassifier().fit(data.Xt, y, source=(data.Xs, data.ys)).score(data.Xt, data.yt)
+    1.0
+    """
+
+    def __init__(
+        self,
+        *,
+        relation: str = "diffusion",
+        classifier: Any = None,
+        reg: float | str | None = "auto",
+        rho: float | tuple[float, float] = 0.1,
+        divergence: str | Callable = "js",
+    ) -> None:
+        self.relation = relation
+        self.classifier = classifier
+        self.reg = reg
+        self.rho = rho
+        self.divergence = divergence
+
+    def fit(self, X: Array, y: Array, source: tuple[Array, Array] | None = None) -> Self:
+        """X and y are the target, with -1 on unlabelled rows; among strings, also None or NaN.
+
+        `source` is ``(Xs, ys)``. The default relation also works without one.
+        """
+        given, target, Ys, Yt, classes = self._read(X, y, source)
+        if read_choice("relation", self.relation, RELATIONS) == "diffusion":
+            found = classify(given, target, Ys, Yt)
+            examples = target.given, found.argmax(1)
+        elif given is None:
+            raise ValueError('relation="softmax" needs a source: fit(X, y, source=(Xs, ys)).')
+        else:
+            found, examples = self._transport_labels(given, target, Ys, Yt)
+        self.classifier_ = None
+        if self.classifier is not None:
+            self.classifier_ = clone(self.classifier).fit(examples[0], classes[examples[1]])
+            found = self._last_step(target.given, classes)
+        with np.errstate(divide="ignore"):
+            return self._keep(target, classes, probabilities(target.graph, np.log(found), Yt))
+
+    def predict_proba(self, X: Array) -> np.ndarray:
+        """The probability of each of ``classes_``; 0 or 1 from a last step that has none."""
+        found, seen, rows = self._graph_proba(X)
+        if self.classifier_ is not None and not seen.all():
+            found[~seen] = self._last_step(rows[~seen], self.classes_)
+        return found
+
+    def _transport_labels(
+        self, source: Domain, target: Domain, Ys: np.ndarray, Yt: np.ndarray
+    ) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
+        """The labels that the paper's plan carries, and the examples that the source becomes."""
+        a, b = (np.full(len(side), 1 / len(side)) for side in (source, target))
+        recipe = Recipe("softmax", self.reg, self.rho, self.divergence)
+        plan, _ = recipe.from_labels(source, target, Ys, Yt, a, b)
+        moved, labelled = Ys.any(1) & plan.any(1), Yt.any(1)
+        points = to_host("X", target.given)
+        images = barycentric_map(plan, points)[moved]
+        labels = np.append(Ys[moved].argmax(1), Yt[labelled].argmax(1))
+        return plan.T @ Ys + 1e-300, (np.vstack([images, points[labelled]]), labels)
+
+    def _last_step(self, rows: Array, classes: np.ndarray) -> np.ndarray:
+        model: Any = self.classifier_
+        if self.relation.lower() == "softmax":  # it has learned from dense images
+            rows = to_host("X", rows)
+        if hasattr(model, "predict_proba"):
+            return model.predict_proba(rows) @ np.equal.outer(model.classes_, classes)
+        return np.equal.outer(model.predict(rows), classes) * 1.0
+
+
+class OpenSetKeypointClassifier(_Transductive):
+    """As :class:`KeypointClassifier`, for a target that also holds classes unknown to the source.
+
+    Partial transport moves only the known share of the unlabelled rows to the classes. The rows
+    that it favours least are marked as unknown.
+
+    Parameters
+    ----------
+    unknown_fraction : float in [0, 1] or "auto"
+        The share of the unlabelled rows that belong to no class. ``"auto"`` estimates it by
+        positive-unlabelled learning, which is rough with few labels: give it if you know it.
+    unknown_label : int or str
+        What such rows are called. Among string labels it must be a string.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The known classes, then `unknown_label`.
+    transduction_, label_distributions_
+        As in :class:`KeypointClassifier`.
+    unknown_fraction_ : float
+        The fraction that was used.
+    unknown_score_ : ndarray, shape (n,)
+        For each fitted row, the log odds of being unknown against its best class: positive on the
+        unknown ones. For new rows, use the last column of `predict_proba`.
+
+    Examples
+    --------
+    >>> from pot_kpg.datasets import make_blobs
+    >>> data = make_blobs(random_state=0)
+    >>> y, source = np.full(60, -1), (data.Xs[data.ys < 2], data.ys[data.ys < 2])
+    >>> y[data.K[:2, 1]] = 0, 1
+    >>> model = OpenSetKeypointClassifier(unknown_fraction=20 / 58).fit(data.Xt, y, source=source)
+    >>> np.unique(model.transduction_[data.yt == 2])
+    array([-1])
+    """
+
+    def __init__(self, unknown_fraction: float | str = "auto", unknown_label: Any = -1) -> None:
+        self.unknown_fraction = unknown_fraction
+        self.unknown_label = unknown_label
+
+    def fit(self, X: Array, y: Array, source: tuple[Array, Array] | None = None) -> Self:
+        """The arguments are those of :meth:`KeypointClassifier.fit`."""
+        given, target, Ys, Yt, classes = self._read(X, y, source)
+        classes = self._with_unknown(classes)
+        if isinstance(self.unknown_fraction, str):
+            read_choice("unknown_fraction", self.unknown_fraction, ["auto"], " or a number")
+            fraction = estimate_unknown_fraction(target.graph, Yt[:, Yt.any(0)])
+        else:
+            fraction = read_fraction("unknown_fraction", self.unknown_fraction)
+        logits = class_logits(given, target, Ys, Yt, known=1 - fraction)
+        best = logits.max(1)
+        margins = unknown_margins(target.graph, best, Yt, fraction)
+        self.unknown_fraction_, self.unknown_score_ = fraction, margins
+        logits, Yt = np.column_stack([logits, best + margins]), np.pad(Yt, ((0, 0), (0, 1)))
+        return self._keep(target, classes, probabilities(target.graph, logits, Yt))
+
+    def _with_unknown(self, classes: np.ndarray) -> np.ndarray:
+        label = self.unknown_label
+        if label in classes.tolist() or isinstance(label, str) != (classes.dtype.kind == "U"):
+            raise ValueError(
+                f"unknown_label must be a new label of the same type as the classes "
+                f'{classes.tolist()}, got {label!r}. Among strings, pass unknown_label="unknown".'
+            )
+        return np.array([*classes.tolist(), label])

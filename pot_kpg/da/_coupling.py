@@ -1,0 +1,161 @@
+"""The plan between two domains that the estimators rest on, from pairs or from labels."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from ..guide._domain import Domain
+from ..guide._graph import unit_rows
+from ..guide._relations import RELATIONS
+from ..models._guiding import guide
+from ..models._sample import solve_guided
+from ..problem._arrays import Array, Output
+from ..problem._checks import read_choice
+from ._propagation import class_geometry, probabilities, propagate
+
+_OUTPUT = Output.of([np.zeros(0)])
+_AUTO_REG = {"diffusion": 0.025, "softmax": 0.005}
+_ROUNDS = 8
+_LEARNED = 0.8  # the weight of the learned cost beside the keypoints' guide
+
+
+def domain(name: str, X: Array) -> Domain:
+    return Domain(name, X, "sqeuclidean", _OUTPUT)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The estimators' parameters that decide a plan."""
+
+    relation: str
+    reg: float | str | None
+    rho: Any
+    divergence: Any
+    model: str = "rl"
+    alpha: float = 0.5
+    mass: float | None = None
+    unbalanced: Any = None
+
+    def from_pairs(
+        self, source: Domain, target: Domain, K: np.ndarray, a: np.ndarray, b: np.ndarray
+    ) -> np.ndarray:
+        if self._diffuses and len(K):
+            first, second = (
+                unit_rows(side.graph.relation_to(points))
+                for side, points in zip((source, target), K.T, strict=True)
+            )
+            embeddings = source.graph.points, target.graph.points
+            return self._refine(source, target, embeddings, 1 - first @ second.T, K, a, b)
+        return self._solve(source, target, None, K, a, b)
+
+    def from_labels(
+        self,
+        source: Domain,
+        target: Domain,
+        Ys: np.ndarray,
+        Yt: np.ndarray,
+        a: np.ndarray,
+        b: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Pair each labelled target row with its class's source centre (B.2).
+
+        A centre takes its mass from its class. The two parts of the plan are what the source's rows
+        send by themselves, and what they send through their centres.
+        """
+        labelled = np.flatnonzero(Yt.any(1))
+        members = Ys * np.where(a @ Ys > 0, a[:, None], 1)
+        shares = (members / members.sum(0))[:, Yt[labelled].argmax(1)].T  # of each centre
+        left = np.maximum(a - b[labelled] @ shares, 0)
+        room = max(a.sum() - b[labelled].sum(), 0)
+        # Rounding must not leave mass to a side when the other has none.
+        left *= room / left.sum() if room > 1e-12 * a.sum() else 0
+        a = np.append(left, b[labelled])
+        K = np.column_stack([len(source) + np.arange(len(labelled)), labelled])
+        stack = scipy.sparse.vstack if scipy.sparse.issparse(source.given) else np.vstack
+        extended = domain(
+            source.name, stack([source.given, scipy.sparse.csr_array(shares) @ source.given])
+        )
+        if self._diffuses:
+            Ps = probabilities(source.graph, propagate(source.graph, Ys, None), Ys)
+            G = 1 - Ps @ classify(source, target, Ys, Yt).T
+            G, Zs = (np.vstack([A, shares @ A]) for A in (G, source.graph.points))
+            plan = self._refine(extended, target, (Zs, target.graph.points), G, K, a, b, 0.5)
+        else:
+            plan = self._solve(extended, target, None, K, a, b)
+        return plan[: len(source)], shares.T @ plan[len(source) :]
+
+    @property
+    def _diffuses(self) -> bool:
+        return read_choice("relation", self.relation, RELATIONS) == "diffusion"
+
+    def _refine(
+        self,
+        source: Domain,
+        target: Domain,
+        embeddings: tuple[np.ndarray, np.ndarray],
+        G: np.ndarray,
+        K: np.ndarray,
+        a: np.ndarray,
+        b: np.ndarray,
+        learned: float = _LEARNED,
+    ) -> np.ndarray:
+        """Turn the embeddings to agree under the plan, add their distance to the guide, repeat."""
+        Zs, Zt = (Z - w @ Z / w.sum() for Z, w in zip(embeddings, (a, b), strict=True))
+        cost = G
+        for step in range(_ROUNDS):
+            smooth = replace(self, model="rl", reg=_AUTO_REG["diffusion"] * (1 if step else 2))
+            plan = smooth._solve(source, target, cost, K, a, b, tol=1e-7)
+            U, strengths, Vt = np.linalg.svd(Zs.T @ plan @ Zt / a.sum(), full_matrices=False)
+            weights = np.where(strengths > 1e-12, strengths, 0) ** 0.3
+            likeness = unit_rows(Zs @ U * weights) @ unit_rows(Zt @ Vt.T * weights).T
+            cost = learned * (1 - likeness) + (1 - learned) * G
+        return self._solve(source, target, cost, K, a, b)
+
+    def _solve(
+        self,
+        source: Domain,
+        target: Domain,
+        G: np.ndarray | None,
+        K: np.ndarray,
+        a: np.ndarray,
+        b: np.ndarray,
+        tol: float | None = None,
+    ) -> np.ndarray:
+        """With the guide G, or with that of the paper."""
+        automatic = isinstance(self.reg, str) and read_choice(
+            "reg", self.reg, ["auto"], " or a number"
+        )
+        return solve_guided(
+            source,
+            target,
+            lambda K: (
+                guide(source, target, K, "softmax", self.rho, self.divergence) if G is None else G
+            ),
+            K,
+            a,
+            b,
+            _OUTPUT,
+            model=self.model,
+            alpha=self.alpha,
+            reg=_AUTO_REG[self.relation.lower()] if automatic else self.reg,
+            mass=self.mass,
+            unbalanced=self.unbalanced,
+            tol=tol,
+        ).found.plan
+
+
+def class_logits(
+    source: Domain | None, target: Domain, Ys: Any, Yt: np.ndarray, known: float | None = None
+) -> np.ndarray:
+    """By diffusion. A class without a labelled target row gets -inf."""
+    present = Yt.any(0)
+    geometry = None if source is None else class_geometry(source.graph.points, Ys[:, present])
+    logits = np.full(Yt.shape, -np.inf)
+    logits[:, present] = propagate(target.graph, Yt[:, present], geometry, known)
+    return logits
+
+
+def classify(source: Domain | None, target: Domain, Ys: Any, Yt: np.ndarray) -> np.ndarray:
+    return probabilities(target.graph, class_logits(source, target, Ys, Yt), Yt)

@@ -1,0 +1,81 @@
+"""A robust, unit-free embedding of one domain, in which neighbours are looked for."""
+
+import numpy as np
+import scipy.sparse
+from sklearn.decomposition import PCA
+from sklearn.metrics.pairwise import euclidean_distances
+
+from ..problem._arrays import Array
+
+_COMPONENTS = 50
+_WHITENING = 0.4  # each component is divided by this power of its spread
+_OUTLYING = 4  # times the distance from the centre that nine rows in ten stay within
+_FULL_SVD_UP_TO = 300  # rows or features
+
+
+class Embedding:
+    """Partly whitened principal components on the unit sphere.
+
+    Directions tell more than lengths in many dimensions, but in two they would leave only an
+    angle. So the points are lifted by one coordinate before they are projected on the sphere, the
+    higher the fewer dimensions there are.
+    """
+
+    def __init__(self, X: Array) -> None:
+        """X is a float64 array or sparse matrix."""
+        self._unit = float(abs(X).max()) or 1.0
+        X = X[_distinct_rows(X)] / self._unit
+        X = X[_inliers(X)]
+        self._centre, self._axes = np.asarray(X.mean(0)).ravel(), np.zeros((X.shape[1], 1))
+        if abs(X.max(0) - X.min(0)).max() > 0:
+            self._axes = _whitened_axes(X)
+        lengths = np.linalg.norm(self._project(X), axis=1)
+        typical = np.median(lengths) or lengths.mean() or 1.0
+        self._axes /= typical
+        self._lift = 2 / np.sqrt(self._axes.shape[1])
+
+    def __call__(self, X: Array) -> np.ndarray:
+        Z = self._project(X / self._unit)
+        Z = np.column_stack([Z, np.full(len(Z), self._lift)])
+        return Z / np.linalg.norm(Z, axis=1, keepdims=True)
+
+    def _project(self, X: Array) -> np.ndarray:
+        if scipy.sparse.issparse(X):
+            return X @ self._axes - self._centre @ self._axes
+        return (X - self._centre) @ self._axes
+
+
+def _distinct_rows(X: Array) -> np.ndarray:
+    if scipy.sparse.issparse(X):
+        X = X.sorted_indices()
+        X.eliminate_zeros()
+        parts = zip(
+            np.split(X.indices, X.indptr[1:-1]), np.split(X.data, X.indptr[1:-1]), strict=True
+        )
+        keys = [indices.tobytes() + values.tobytes() for indices, values in parts]
+    else:
+        keys = [(row + 0.0).tobytes() for row in X]  # -0.0 is 0.0
+    return np.fromiter({key: row for row, key in enumerate(keys)}.values(), int)
+
+
+def _inliers(X: Array) -> np.ndarray:
+    """The rows that may shape the components. One far row would take the mean and an axis."""
+    if not scipy.sparse.issparse(X):
+        X = X - np.median(X, axis=0)
+    core = np.ones(X.shape[0], dtype=bool)
+    for _ in range(2):
+        offsets = euclidean_distances(X, np.asarray(X[core].mean(0)).reshape(1, -1)).ravel()
+        usual = np.quantile(offsets, 0.9, method="lower")
+        core = offsets <= usual * (1 + 1e-6)
+    # Where nine rows in ten are the same, the others are all the data there is.
+    return offsets <= (_OUTLYING * usual if usual > 1e-12 * offsets.max() else np.inf)
+
+
+def _whitened_axes(X: Array) -> np.ndarray:
+    if min(X.shape) > _FULL_SVD_UP_TO:
+        pca = PCA(_COMPONENTS, svd_solver="arpack", random_state=0).fit(X)
+    else:
+        dense = X.toarray() if scipy.sparse.issparse(X) else X
+        pca = PCA(min(_COMPONENTS, *X.shape), svd_solver="full").fit(dense)
+    spreads = pca.singular_values_ / pca.singular_values_[0]
+    return pca.components_[spreads > 1e-6].T / spreads[spreads > 1e-6] ** _WHITENING

@@ -1,0 +1,104 @@
+"""A domain's neighbour graph, and the diffusion of values along it."""
+
+import numpy as np
+import scipy.sparse
+from sklearn.neighbors import NearestNeighbors
+
+from ..problem._arrays import Array
+from ._embedding import Embedding
+
+_ONE_WAY = 0.07  # the weight of a link that only one of its ends chose
+_PERSISTENCE = 0.95  # the share of a value that each step of the diffusion passes on
+_STEPS = 45  # of Chebyshev's iteration, each of which cuts the error to 0.72
+_SAME = 1e-6  # rows this close on the unit sphere are the same row
+
+
+class NeighbourGraph:
+    """Identical rows share one node, so that copies neither fill a neighbourhood nor disagree.
+
+    `nodes` holds the embedded nodes in an order that does not depend on that of the rows, and
+    `node_of` the node of each row.
+    """
+
+    def __init__(self, X: Array) -> None:
+        self._embed = Embedding(X)
+        Z = self._embed(X)
+        _, self.first_rows, self.node_of = np.unique(
+            Z.round(8), axis=0, return_index=True, return_inverse=True
+        )
+        self.nodes = nodes = Z[self.first_rows]
+        shares = 1 / np.bincount(self.node_of)[self.node_of]
+        self._pool = scipy.sparse.csr_array((shares, (self.node_of, np.arange(len(Z)))))
+        self._size = int(np.clip(np.sqrt(len(nodes)), 5, 30))
+        self._index = NearestNeighbors().fit(nodes)
+        chosen = scipy.sparse.eye_array(1, format="csr")
+        if len(nodes) > 1:
+            chosen = self._links(*self._index.kneighbors(None, min(self._size, len(nodes) - 1)))
+        W = (chosen * chosen.T).sqrt() + _ONE_WAY * (chosen + chosen.T)
+        self._degrees = W.sum(1)[:, None]
+        self._walk = scipy.sparse.csr_array(W * (_PERSISTENCE / self._degrees))
+
+    @property
+    def points(self) -> np.ndarray:
+        """The embedded rows."""
+        return self.nodes[self.node_of]
+
+    def pool(self, values: np.ndarray) -> np.ndarray:
+        """From values on the rows to their means on the nodes."""
+        return self._pool @ values
+
+    def diffuse(self, values: np.ndarray) -> np.ndarray:
+        """``(D - 0.95 W)⁻¹ values`` on the nodes, for the links W and their sums D."""
+        source = values / self._degrees
+        before, now, weight = 0 * source, source, 2.0
+        for _ in range(_STEPS):
+            weight = 1 / (1 - _PERSISTENCE**2 * weight / 4)
+            before, now = now, before + weight * (self._walk @ now + source - before)
+        return now
+
+    def seeds(self, rows: np.ndarray) -> np.ndarray:
+        """A column for each of some rows, which marks its node."""
+        return np.equal.outer(np.arange(len(self.nodes)), self.node_of[rows]) * 1.0
+
+    def relate(self, seeds: np.ndarray) -> np.ndarray:
+        """Standardised scores of how close each node is to those marked in each column."""
+        # The direct likeness decides where a piece of the graph holds no seed.
+        direct = self.nodes @ (self.nodes.T @ seeds)
+        return standardise(self.diffuse(seeds)) + 0.1 * standardise(direct)
+
+    def relation_to(self, keypoints: np.ndarray) -> np.ndarray:
+        """Those scores for each row, with a column for each keypoint."""
+        return self.relate(self.seeds(keypoints))[self.node_of]
+
+    def locate(self, X: Array) -> tuple[scipy.sparse.csr_array, np.ndarray]:
+        """Weights that write rows as means of the graph's own rows, and which rows are its own."""
+        count = min(self._size // 2 + 1, len(self.first_rows))
+        distances, nodes = self._index.kneighbors(self._embed(X), count)
+        seen = distances[:, 0] < _SAME
+        return self._links(distances, nodes, only_first=seen) @ self._pool, seen
+
+    def _links(
+        self, distances: np.ndarray, nodes: np.ndarray, only_first: np.ndarray | None = None
+    ) -> scipy.sparse.csr_array:
+        """Weights fall to 0 at the last neighbour, so a tie for that place changes nothing."""
+        weights = distances[:, -1:] ** 2 - distances**2
+        weights[weights[:, 0] < _SAME**2] = 1  # all are equally far
+        if only_first is not None:
+            weights[only_first] = np.arange(weights.shape[1]) == 0
+        weights /= weights.sum(1, keepdims=True)
+        rows = np.repeat(np.arange(len(nodes)), nodes.shape[1])
+        shape = len(nodes), len(self.first_rows)
+        return scipy.sparse.csr_array((weights.ravel(), (rows, nodes.ravel())), shape)
+
+
+def standardise(scores: np.ndarray, evenness: float = 1.0) -> np.ndarray:
+    """Centred columns with a joint spread of 1. `evenness` 1 gives each column that spread."""
+    centred = scores - scores.mean(0)
+    spreads = centred.std(0)
+    varies = spreads > 1e-9 * np.abs(scores).max(0)
+    centred *= varies / np.where(varies, spreads, 1) ** evenness
+    return centred / (centred.std() or 1.0)
+
+
+def unit_rows(X: np.ndarray) -> np.ndarray:
+    return X / np.maximum(np.linalg.norm(X, axis=1, keepdims=True), 1e-12)
