@@ -2,6 +2,7 @@
 
 import numpy as np
 import ot
+from ot.coot import co_optimal_transport
 from sklearn.semi_supervised import LabelSpreading
 from sklearn.svm import SVC
 
@@ -47,7 +48,7 @@ def semi_supervised_gw(Xs, ys, Xt, y):
 
 
 def coot(Xs, ys, Xt, y):
-    plans = ot.coot.co_optimal_transport(
+    plans = co_optimal_transport(
         Xs / Xs.std(), Xt / Xt.std(), nits_bcd=10, nits_ot=10**7, warn=False
     )
     return vote(plans[0], ys)

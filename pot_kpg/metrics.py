@@ -104,6 +104,7 @@ def holdout_error(transport: Any, Xs: Array, Xt: Array, K: Array, *, cv: int = 5
     pairs = np.column_stack(read_pairs(K, (source.shape[0], len(target))))
     if len(pairs) < 4 or read_count("cv", cv) < 2:
         raise ValueError(f"It takes 4 pairs and 2 folds, but K has {len(pairs)} and cv is {cv}.")
+    pairs = pairs[pairs[:, 0].argsort()]
     errors = np.full(len(pairs), 0.5)
     for kept, held in KFold(min(cv, len(pairs)), shuffle=True, random_state=0).split(pairs):
         images = clone(transport).fit(Xs=source, Xt=target, K=pairs[kept]).transform(source)

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.datasets import make_blobs
 from sklearn.decomposition import PCA
+from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.pipeline import make_pipeline
@@ -172,7 +173,7 @@ def hard_case(kind):
     if kind == "text":
         yt, topics = rng.permutation(400) % 4, rng.dirichlet(np.full(2000, 0.05), 4)
         counts = [rng.multinomial(rng.integers(20, 200), topics[c]) for c in yt]
-        return scipy.sparse.csr_array(np.array(counts)), yt
+        return TfidfTransformer().fit_transform(counts), yt
     if kind in ("line", "pieces"):
         centres = [[0], [10], [20], [30]] if kind == "line" else 100 * np.eye(4)
         return make_blobs(120, centers=centres, random_state=0)
@@ -190,6 +191,35 @@ def test_the_diffusion_relation_survives(kind):
     K = np.column_stack([D.K[:, 0], np.unique(yt, return_index=True)[1]])
     G = kpg.guiding_matrix(D.Xs, Xt, K, relation="diffusion")
     assert np.mean(D.ys[G.argmin(0)] == yt) > 0.95
+
+
+@pytest.mark.parametrize("model", [KeypointClassifier(), OpenSetKeypointClassifier()], ids=repr)
+@pytest.mark.parametrize("sizes", [[270, 30], [285, 15], [200, 20, 20]])
+def test_separate_classes_of_very_unequal_size(model, sizes):
+    X, y = make_blobs(sizes, centers=20 * np.eye(5)[: len(sizes)], random_state=0)
+    assert clone(model).fit(X, few_labels(y)).score(X, y) > 0.95
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("distance", [10, 30, 500])
+def test_a_small_far_cluster_stays_apart(distance, form):
+    X, y = make_blobs([100, 100, 16], centers=[[0, 0], [8, 0], [4, 0]], random_state=0)
+    X, truth = np.column_stack([X, distance * (y == 2)]), np.where(y < 2, y, -1)
+    model = OpenSetKeypointClassifier(16 / 214).fit(form(X), few_labels(truth))
+    assert np.mean(model.transduction_ == truth) > 0.97
+
+
+def test_components_of_equal_spread_do_not_depend_on_the_order(rng):
+    X = np.hstack([np.eye(60)[np.arange(180) % 60], np.eye(3)[np.arange(180) // 60]])
+    y, order = few_labels(np.arange(180) // 60), rng.permutation(180)
+    assert_array_equal(KeypointClassifier().fit(X[order], y[order]).transduction_, order // 60)
+
+
+def test_labels_that_outweigh_their_source_class_get_a_warning():
+    with pytest.warns(UserWarning, match="departs from the source's weights"):
+        KeypointTransport().fit(D.Xs, D.ys, D.Xt, D.y, a=D.ys != 0)
+    P = KeypointTransport().fit(D.Xs, few_labels(D.ys), D.Xt, few_labels(D.yt, 5)).coupling_
+    assert_allclose(P.sum(1), 1 / 120, atol=1e-9)
 
 
 def test_diffusion_solves_its_linear_system():
@@ -225,6 +255,7 @@ def test_the_unknown_fraction_is_a_share_of_the_unlabelled_rows(fraction):
         ({"y": D.y[1:]}, "one label for each of the 120"),
         ({"X": D.Xt * np.nan}, "X contains NaN"),
         ({"source": (D.Xs * np.nan, D.ys)}, "Xs contains NaN"),
+        ({"source": (D.Xs, D.ys % 2 * 2 - 1)}, "If -1 is a class"),
         ({"source": D.Xs}, r"the pair \(Xs, ys\)"),
         ({"source": (D.Xs, D.ys + 0.5)}, "continuous"),
     ],

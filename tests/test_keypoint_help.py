@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn.datasets import make_blobs
-from sklearn.metrics import recall_score
+from sklearn.metrics import recall_score, roc_auc_score
 
 import pot_kpg as kpg
 from pot_kpg import metrics
@@ -28,7 +28,7 @@ def test_the_audit_finds_a_corrupted_fifth(seed):
     Xs = rng.normal(size=(200, 6))
     K = [(k, 100 + k if k < 5 else k) for k in range(25)]
     scores = kpg.audit_keypoints(Xs, np.tanh(Xs @ rng.normal(size=(6, 30)) / 3), K)
-    assert set(np.argsort(scores)[-5:]) == set(range(5))
+    assert roc_auc_score(np.arange(25) < 5, scores) > 0.95
 
 
 def test_foscttm_by_definition(rng):

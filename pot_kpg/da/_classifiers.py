@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
+import scipy.sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -13,9 +14,9 @@ from ..guide._relations import RELATIONS
 from ..models._result import barycentric_map
 from ..problem._arrays import Array, to_host
 from ..problem._checks import read_choice, read_fraction, read_points
-from ._coupling import Recipe, class_logits, classify, domain
+from ._coupling import Recipe, domain
 from ._labels import one_hot, read_labels
-from ._propagation import probabilities
+from ._propagation import class_logits, classify, probabilities
 from ._unknown import estimate_unknown_fraction, unknown_margins
 
 
@@ -36,7 +37,11 @@ class _Transductive(ClassifierMixin, BaseEstimator):
         return self.classes_[best]
 
     def score(self, X: Array, y: Array, sample_weight: Array = None) -> float:
-        """The accuracy on the labelled rows, so that a search can use the y of `fit`."""
+        """The accuracy on the labelled rows, so that a search can use the y of `fit`.
+
+        Rows marked -1 are left out, also where -1 is `unknown_label`: for those, see
+        :func:`pot_kpg.metrics.open_set_scores`.
+        """
         predicted = self.predict(X)
         labelled, labels = read_labels("y", y, len(predicted))
         if not labelled.any():
@@ -64,6 +69,11 @@ class _Transductive(ClassifierMixin, BaseEstimator):
                 raise ValueError(f"source must be the pair (Xs, ys), got {type(source).__name__}.")
             given = domain("Xs", read_points("Xs", source[0]))
             Ys, classes = one_hot("ys", source[1], len(given))
+            if len(classes) == 1 and not Ys.all():
+                raise ValueError(
+                    f"ys has only the class {classes[0]} besides -1, the mark of no label. "
+                    "If -1 is a class, rename it; if not, leave those rows out."
+                )
         Yt, classes = one_hot("y", y, len(target), classes)
         return given, target, Ys, Yt, classes
 
@@ -93,7 +103,8 @@ class KeypointClassifier(_Transductive):
     relation : {"diffusion", "softmax"}
         With ``"softmax"``, the labels come from the paper's KPG-RL plan between the two domains.
     classifier : scikit-learn classifier, optional
-        A last step. With ``"diffusion"`` it learns from the target's rows and their found labels.
+        A last step, which gets arrays and no column names.
+        With ``"diffusion"`` it learns from the target's rows and their found labels.
         With ``"softmax"`` it learns from the source's barycentric images and the labelled rows.
     reg, rho, divergence
         As in :class:`KeypointTransport`. They apply to ``"softmax"`` alone.
@@ -104,7 +115,7 @@ class KeypointClassifier(_Transductive):
         The source's classes. With ``"diffusion"``, one without a labelled target row is taken to be
         absent from the target, and gets probability 0.
     transduction_ : ndarray, shape (n,)
-        The class of each fitted row. Labelled rows keep theirs.
+        The class of each fitted row. Labelled rows keep theirs, unless identical rows disagree.
     label_distributions_ : ndarray, shape (n, classes)
         The probabilities of the fitted rows.
     classifier_ : scikit-learn classifier or None
@@ -142,7 +153,7 @@ class KeypointClassifier(_Transductive):
         """
         given, target, Ys, Yt, classes = self._read(X, y, source)
         if read_choice("relation", self.relation, RELATIONS) == "diffusion":
-            found = classify(given, target, Ys, Yt)
+            found = classify(target.graph, Yt, None if given is None else (given.graph, Ys))
             examples = target.given, found.argmax(1)
         elif given is None:
             raise ValueError('relation="softmax" needs a source: fit(X, y, source=(Xs, ys)).')
@@ -150,6 +161,7 @@ class KeypointClassifier(_Transductive):
             found, examples = self._transport_labels(given, target, Ys, Yt)
         self.classifier_ = None
         if self.classifier is not None:
+            self._learned_sparse = scipy.sparse.issparse(examples[0])
             self.classifier_ = clone(self.classifier).fit(examples[0], classes[examples[1]])
             found = self._last_step(target.given, classes)
         with np.errstate(divide="ignore"):
@@ -177,7 +189,7 @@ class KeypointClassifier(_Transductive):
 
     def _last_step(self, rows: Array, classes: np.ndarray) -> np.ndarray:
         model: Any = self.classifier_
-        if self.relation.lower() == "softmax":  # it has learned from dense images
+        if not self._learned_sparse:
             rows = to_host("X", rows)
         if hasattr(model, "predict_proba"):
             return model.predict_proba(rows) @ np.equal.outer(model.classes_, classes)
@@ -234,7 +246,8 @@ class OpenSetKeypointClassifier(_Transductive):
             fraction = estimate_unknown_fraction(target.graph, Yt[:, Yt.any(0)])
         else:
             fraction = read_fraction("unknown_fraction", self.unknown_fraction)
-        logits = class_logits(given, target, Ys, Yt, known=1 - fraction)
+        helper = None if given is None else (given.graph, Ys)
+        logits = class_logits(target.graph, Yt, helper, known=1 - fraction)
         best = logits.max(1)
         margins = unknown_margins(target.graph, best, Yt, fraction)
         self.unknown_fraction_, self.unknown_score_ = fraction, margins

@@ -7,18 +7,19 @@ import numpy as np
 import scipy.sparse
 
 from ..guide._domain import Domain
-from ..guide._graph import unit_rows
 from ..guide._relations import RELATIONS
+from ..guide._scaling import unit_rows
 from ..models._guiding import guide
 from ..models._sample import solve_guided
 from ..problem._arrays import Array, Output
 from ..problem._checks import read_choice
-from ._propagation import class_geometry, probabilities, propagate
+from ..problem._errors import warn
+from ._propagation import classify
 
 _OUTPUT = Output.of([np.zeros(0)])
 _AUTO_REG = {"diffusion": 0.025, "softmax": 0.005}
 _ROUNDS = 8
-_LEARNED = 0.8  # the weight of the learned cost beside the keypoints' guide
+_LEARNED, _LEARNED_WITH_LABELS = 0.8, 0.5  # the learned cost's weight beside the first guide
 
 
 def domain(name: str, X: Array) -> Domain:
@@ -64,11 +65,20 @@ class Recipe:
         A centre takes its mass from its class. The two parts of the plan are what the source's rows
         send by themselves, and what they send through their centres.
         """
-        labelled = np.flatnonzero(Yt.any(1))
-        members = Ys * np.where(a @ Ys > 0, a[:, None], 1)
+        labelled, found = np.flatnonzero(Yt.any(1)), Ys
+        if self._diffuses:
+            found = classify(source.graph, Ys)
+        members = np.where(Ys.any(1, keepdims=True), Ys, found)
+        members *= np.where(a @ members > 0, a[:, None], 1)
         shares = (members / members.sum(0))[:, Yt[labelled].argmax(1)].T  # of each centre
-        left = np.maximum(a - b[labelled] @ shares, 0)
-        room = max(a.sum() - b[labelled].sum(), 0)
+        left = a - b[labelled] @ shares
+        if left.min() < -1e-9 * a.max():
+            warn(
+                "The labelled target rows of a class weigh more than it does in the source, "
+                "so the plan departs from the source's weights. To keep them, pass a and b that "
+                "give each class enough source weight."
+            )
+        left, room = np.maximum(left, 0), a.sum() - b[labelled].sum()
         # Rounding must not leave mass to a side when the other has none.
         left *= room / left.sum() if room > 1e-12 * a.sum() else 0
         a = np.append(left, b[labelled])
@@ -78,10 +88,11 @@ class Recipe:
             source.name, stack([source.given, scipy.sparse.csr_array(shares) @ source.given])
         )
         if self._diffuses:
-            Ps = probabilities(source.graph, propagate(source.graph, Ys, None), Ys)
-            G = 1 - Ps @ classify(source, target, Ys, Yt).T
+            G = 1 - found @ classify(target.graph, Yt, (source.graph, Ys)).T
             G, Zs = (np.vstack([A, shares @ A]) for A in (G, source.graph.points))
-            plan = self._refine(extended, target, (Zs, target.graph.points), G, K, a, b, 0.5)
+            plan = self._refine(
+                extended, target, (Zs, target.graph.points), G, K, a, b, _LEARNED_WITH_LABELS
+            )
         else:
             plan = self._solve(extended, target, None, K, a, b)
         return plan[: len(source)], shares.T @ plan[len(source) :]
@@ -144,18 +155,3 @@ class Recipe:
             unbalanced=self.unbalanced,
             tol=tol,
         ).found.plan
-
-
-def class_logits(
-    source: Domain | None, target: Domain, Ys: Any, Yt: np.ndarray, known: float | None = None
-) -> np.ndarray:
-    """By diffusion. A class without a labelled target row gets -inf."""
-    present = Yt.any(0)
-    geometry = None if source is None else class_geometry(source.graph.points, Ys[:, present])
-    logits = np.full(Yt.shape, -np.inf)
-    logits[:, present] = propagate(target.graph, Yt[:, present], geometry, known)
-    return logits
-
-
-def classify(source: Domain | None, target: Domain, Ys: Any, Yt: np.ndarray) -> np.ndarray:
-    return probabilities(target.graph, class_logits(source, target, Ys, Yt), Yt)

@@ -3,7 +3,8 @@
 import numpy as np
 from sklearn.cluster import KMeans
 
-from ..guide._graph import NeighbourGraph, standardise, unit_rows
+from ..guide._graph import NeighbourGraph
+from ..guide._scaling import standardise, unit_rows
 from ..problem._arrays import Array, to_host
 from ..problem._checks import read_count, read_points
 from ..problem._keypoints import read_pairs

@@ -16,7 +16,7 @@ def _is_unlabelled(label: Any) -> bool:
 def read_labels(name: str, y: Array, size: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Which rows are labelled, and their labels."""
     if y is None:
-        raise ValueError(f"This requires {name} to be passed, but the target {name} is None.")
+        raise ValueError(f"{name} should be a 1d array of labels, got None.")
     y = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
     y = column_or_1d(y, warn=True, input_name=name) if y.dtype.kind == "c" or y.ndim != 1 else y
     if size is not None and len(y) != size:
@@ -30,7 +30,7 @@ def read_labels(name: str, y: Array, size: int | None = None) -> tuple[np.ndarra
     if labels.dtype.kind == "f" and not (np.isfinite(labels) & (labels == labels.round())).all():
         raise ValueError(
             f"Unknown label type: {name} holds continuous values, but classes are expected. Use "
-            "whole numbers or strings."
+            "whole numbers or strings; transform_labels takes values with continuous=True."
         )
     return labelled, labels
 
@@ -60,7 +60,7 @@ def one_hot(
 
 def is_continuous(values: Array) -> bool:
     """Whether values are measurements and not classes: a matrix, or a vector with fractions."""
-    values = np.asarray(values)
-    if values.ndim == 2 and values.shape[1] > 1:
+    if np.ndim(values) == 2 and np.shape(values)[1] > 1:
         return True
+    values = np.asarray(values)
     return values.dtype.kind == "f" and bool((np.nan_to_num(values) % 1).any())

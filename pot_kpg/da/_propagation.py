@@ -6,7 +6,8 @@ The constants were chosen together on flat optima; docs/results.md has the tasks
 import numpy as np
 from scipy.special import softmax
 
-from ..guide._graph import NeighbourGraph, standardise, unit_rows
+from ..guide._graph import NeighbourGraph
+from ..guide._scaling import standardise, unit_rows
 from ..models._partial import partial_kpg_rl
 from ..models._unbalanced import unbalanced_kpg_rl
 
@@ -14,41 +15,87 @@ _ROUNDS = 10
 _REG, _OPEN_REG = 1 / 3, 1 / 2  # on scores with a spread of 1
 _BALANCE = 0.27  # the penalty on classes of unequal size
 _LARGEST_CLASS = 1.25  # over the mean size, where only a part of the rows belongs to any
+_WEIGHTS, _OPEN_WEIGHTS = (0.5, 2, 1.5), (1, 2, 1)  # of the labels, the neighbours, the class means
+_CLEANER = 0.8  # plain diffusion wins if it cuts less than this share of what transport cuts
 _TOL = 1e-7
 
 
-def class_geometry(Z: np.ndarray, Y: np.ndarray) -> np.ndarray:
-    """The cosines between the classes' centred means: all that a source can tell a target."""
-    means = _means(Z, Y)
-    directions = unit_rows(means - means.mean(0))
-    return directions @ directions.T
-
-
-def propagate(
-    graph: NeighbourGraph, Y: np.ndarray, geometry: np.ndarray | None, known: float | None = None
+def class_logits(
+    target: NeighbourGraph,
+    Yt: np.ndarray,
+    source: tuple[NeighbourGraph, np.ndarray] | None = None,
+    known: float | None = None,
 ) -> np.ndarray:
-    """Logits of each row for the classes of Y's columns, each of which has a labelled row.
+    """Logits of each row for the classes of Yt's columns; -inf for a class without a label.
 
     With `known`, only that share of the unlabelled rows belongs to any class, and the size of a
     row's logits says how well it does.
     """
-    Y = graph.pool(Y)
+    present = Yt.any(0)
+    Y = target.pool(Yt[:, present])
     Y /= np.maximum(Y.sum(1, keepdims=True), 1e-300)
-    if Y.any(1).all():
-        return np.zeros_like(Y)[graph.node_of]
+    logits = np.full((len(Y), len(present)), -np.inf)
+    logits[:, present] = 0
+    if not Y.any(1).all():
+        geometry = None
+        if source is not None:
+            geometry = _class_geometry(source[0].points, source[1][:, present])
+        refined, plain = _by_transport(target, Y, geometry, known), _by_diffusion(target, Y, known)
+        # Transport favours classes of like size. Where they are far from that, it cuts clusters.
+        leaks = [target.leak(_groups(found, Y, known)) for found in (refined, plain)]
+        logits[:, present] = plain if leaks[1] < _CLEANER * leaks[0] - 1e-9 else refined
+    return logits[target.node_of]
+
+
+def classify(
+    target: NeighbourGraph, Yt: np.ndarray, source: tuple[NeighbourGraph, np.ndarray] | None = None
+) -> np.ndarray:
+    return probabilities(target, class_logits(target, Yt, source), Yt)
+
+
+def relative_density(graph: NeighbourGraph, Y: np.ndarray) -> np.ndarray:
+    """The diffused labels of each class, over the level that is typical where they reach."""
+    density = np.maximum(graph.diffuse(Y), 1e-100)
+    free = density[~Y.any(1)]
+    return density * (free.sum(0) / (free**2).sum(0))
+
+
+def _by_transport(
+    graph: NeighbourGraph, Y: np.ndarray, geometry: np.ndarray | None, known: float | None
+) -> np.ndarray:
     seeds = Y / Y.sum(0)
-    relation = graph.relate(seeds) if known is not None else standardise(graph.diffuse(seeds), 0)
+    if known is None:
+        relation, weights = standardise(graph.diffuse(seeds), evenness=0), _WEIGHTS
+    else:
+        relation, weights = graph.relate(seeds), _OPEN_WEIGHTS
     plan, logits = _assign(relation, Y, known)
     for _ in range(_ROUNDS):
         neighbours = standardise(graph.diffuse(plan - plan.mean(0)), evenness=0.5)
         likeness = _discriminant(graph.nodes, plan, centre_rows=known is None)
-        weights = (0.5, 2, 1.5) if known is None else (1, 2, 1)
         scores = np.tensordot(weights, [relation, neighbours, likeness], axes=1)
         if geometry is not None:
-            trust = _agreement(geometry, class_geometry(graph.nodes, plan))
+            trust = _agreement(geometry, _class_geometry(graph.nodes, plan))
             scores = (1 - trust) * scores + trust * scores @ geometry
         plan, logits = _assign(standardise(scores, evenness=0), Y, known)
-    return logits[graph.node_of]
+    return logits
+
+
+def _by_diffusion(graph: NeighbourGraph, Y: np.ndarray, known: float | None) -> np.ndarray:
+    """Logits that assume nothing about the classes' sizes."""
+    logits = np.log(relative_density(graph, Y))
+    everything = graph.diffuse(np.ones((len(Y), 1)))
+    for _ in range(3):
+        members = np.equal.outer(_groups(logits, Y, known), np.arange(Y.shape[1]))
+        logits = np.log(np.maximum(graph.diffuse(members * 1.0) / everything, 1e-100))
+    return logits
+
+
+def _groups(logits: np.ndarray, Y: np.ndarray, known: float | None) -> np.ndarray:
+    """Each node's class, and -1 for the unknown ones."""
+    labelled, groups, fit = Y.any(1), logits.argmax(1), logits.max(1)
+    if known is not None:
+        groups[fit < np.quantile(fit[~labelled], 1 - known)] = -1
+    return np.where(labelled, Y.argmax(1), groups)
 
 
 def probabilities(graph: NeighbourGraph, logits: np.ndarray, Y: np.ndarray) -> np.ndarray:
@@ -76,6 +123,13 @@ def _assign(
             rows, classes, None, -scores, [], mass, reg=reg, stopThr=_TOL, log=True
         )
     return plan + Y, (scores + log["v"]) / reg
+
+
+def _class_geometry(Z: np.ndarray, Y: np.ndarray) -> np.ndarray:
+    """The cosines between the classes' centred means: all that a source can tell a target."""
+    means = _means(Z, Y)
+    directions = unit_rows(means - means.mean(0))
+    return directions @ directions.T
 
 
 def _means(Z: np.ndarray, plan: np.ndarray) -> np.ndarray:

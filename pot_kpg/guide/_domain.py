@@ -55,14 +55,14 @@ class Domain:
         """All distances inside the domain."""
         if self.metric == "precomputed":
             return _unit_range(f"{self.name} (precomputed)", self.points)
-        X = _standardise(self.points) if self.metric in POWERS else self.points
+        X = _in_safe_units(self.points) if self.metric in POWERS else self.points
         return _unit_range(f"dist({self.name}, {self.name})", distances(X, X, self.metric))
 
     def distances_to(self, indices: np.ndarray) -> Array:
         """Some columns of `structure`. A Euclidean metric never builds the others."""
         if not isinstance(self.metric, str) or self.metric not in POWERS:
             return self.structure[:, indices]
-        X, nx = _standardise(self.points), backend_of(self.points)
+        X, nx = _in_safe_units(self.points), backend_of(self.points)
         first, second = _farthest_pair(to_host(self.name, X))
         near = distances(X, X[indices], self.metric)
         if first == second:
@@ -74,12 +74,12 @@ def cross_distances(source: Domain, target: Domain) -> Array:
     """The distances between two domains with one metric, over their maximum."""
     X, Y = source.points, target.points
     if source.metric in POWERS:
-        both = _standardise(backend_of(X).concatenate([X, Y]))
+        both = _in_safe_units(backend_of(X).concatenate([X, Y]))
         X, Y = both[: len(X)], both[len(X) :]
     return _unit_range("dist(Xs, Xt)", distances(X, Y, source.metric))
 
 
-def _standardise(X: Array) -> Array:
+def _in_safe_units(X: Array) -> Array:
     """The points in units whose squares neither overflow nor vanish."""
     nx = backend_of(X)
     X = X - nx.detach(X)[0]

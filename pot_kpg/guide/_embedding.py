@@ -5,7 +5,7 @@ import scipy.sparse
 from sklearn.decomposition import PCA
 from sklearn.metrics.pairwise import euclidean_distances
 
-from ..problem._arrays import Array
+from ..problem._arrays import Array, to_host
 
 _COMPONENTS = 50
 _WHITENING = 0.4  # each component is divided by this power of its spread
@@ -24,8 +24,7 @@ class Embedding:
     def __init__(self, X: Array) -> None:
         """X is a float64 array or sparse matrix."""
         self._unit = float(abs(X).max()) or 1.0
-        X = X[_distinct_rows(X)] / self._unit
-        X = X[_inliers(X)]
+        X = _draw_in_outliers(X[_distinct_rows(X)] / self._unit)
         self._centre, self._axes = np.asarray(X.mean(0)).ravel(), np.zeros((X.shape[1], 1))
         if abs(X.max(0) - X.min(0)).max() > 0:
             self._axes = _whitened_axes(X)
@@ -58,24 +57,31 @@ def _distinct_rows(X: Array) -> np.ndarray:
     return np.fromiter({key: row for row, key in enumerate(keys)}.values(), int)
 
 
-def _inliers(X: Array) -> np.ndarray:
-    """The rows that may shape the components. One far row would take the mean and an axis."""
-    if not scipy.sparse.issparse(X):
-        X = X - np.median(X, axis=0)
-    core = np.ones(X.shape[0], dtype=bool)
+def _draw_in_outliers(X: Array) -> Array:
+    """Move far rows towards the centre. They keep their direction, but cannot rule the axes."""
+    sparse = scipy.sparse.issparse(X)
+    origin = 0 if sparse else np.median(X, axis=0)  # or an offset would drown the distances
+    shifted, core = X if sparse else X - origin, np.ones(X.shape[0], dtype=bool)
     for _ in range(2):
-        offsets = euclidean_distances(X, np.asarray(X[core].mean(0)).reshape(1, -1)).ravel()
+        centre = np.asarray(shifted[core].mean(0)).reshape(1, -1)
+        offsets = euclidean_distances(shifted, centre).ravel()
         usual = np.quantile(offsets, 0.9, method="lower")
         core = offsets <= usual * (1 + 1e-6)
-    # Where nine rows in ten are the same, the others are all the data there is.
-    return offsets <= (_OUTLYING * usual if usual > 1e-12 * offsets.max() else np.inf)
+    far = offsets > _OUTLYING * usual
+    if not usual or not far.any():
+        return X
+    rows = to_host("X", shifted[far]) - centre
+    rows = origin + centre + rows * (_OUTLYING * usual / offsets[far, None])
+    return scipy.sparse.vstack([X[~far], rows], "csr") if sparse else np.vstack([X[~far], rows])
 
 
 def _whitened_axes(X: Array) -> np.ndarray:
     if min(X.shape) > _FULL_SVD_UP_TO:
-        pca = PCA(_COMPONENTS, svd_solver="arpack", random_state=0).fit(X)
+        pca = PCA(_COMPONENTS + 1, svd_solver="arpack", random_state=0).fit(X)
     else:
-        dense = X.toarray() if scipy.sparse.issparse(X) else X
-        pca = PCA(min(_COMPONENTS, *X.shape), svd_solver="full").fit(dense)
+        pca = PCA(svd_solver="full").fit(to_host("X", X))
     spreads = pca.singular_values_ / pca.singular_values_[0]
-    return pca.components_[spreads > 1e-6].T / spreads[spreads > 1e-6] ** _WHITENING
+    # Any rotation of components with one spread is as good, so the cut must not part them.
+    kept = spreads > 1e-6 + spreads[_COMPONENTS:].max(initial=0)
+    kept = kept if kept.any() else spreads > 1 - 1e-6
+    return pca.components_[kept].T / spreads[kept] ** _WHITENING

@@ -2,10 +2,12 @@
 
 import numpy as np
 import scipy.sparse
+from scipy.sparse.csgraph import connected_components
 from sklearn.neighbors import NearestNeighbors
 
 from ..problem._arrays import Array
 from ._embedding import Embedding
+from ._scaling import standardise
 
 _ONE_WAY = 0.07  # the weight of a link that only one of its ends chose
 _PERSISTENCE = 0.95  # the share of a value that each step of the diffusion passes on
@@ -56,6 +58,16 @@ class NeighbourGraph:
             before, now = now, before + weight * (self._walk @ now + source - before)
         return now
 
+    def pieces(self) -> np.ndarray:
+        """The connected component of each node."""
+        return connected_components(self._walk > 0, directed=False)[1]
+
+    def leak(self, groups: np.ndarray) -> float:
+        """The share of a group's links that leave it, averaged over the groups of nodes."""
+        members = np.equal.outer(groups, np.unique(groups)) * 1.0
+        inside = (self._degrees * members * (self._walk @ members)).sum(0) / _PERSISTENCE
+        return float(np.mean(1 - inside / (self._degrees * members).sum(0)))
+
     def seeds(self, rows: np.ndarray) -> np.ndarray:
         """A column for each of some rows, which marks its node."""
         return np.equal.outer(np.arange(len(self.nodes)), self.node_of[rows]) * 1.0
@@ -89,16 +101,3 @@ class NeighbourGraph:
         rows = np.repeat(np.arange(len(nodes)), nodes.shape[1])
         shape = len(nodes), len(self.first_rows)
         return scipy.sparse.csr_array((weights.ravel(), (rows, nodes.ravel())), shape)
-
-
-def standardise(scores: np.ndarray, evenness: float = 1.0) -> np.ndarray:
-    """Centred columns with a joint spread of 1. `evenness` 1 gives each column that spread."""
-    centred = scores - scores.mean(0)
-    spreads = centred.std(0)
-    varies = spreads > 1e-9 * np.abs(scores).max(0)
-    centred *= varies / np.where(varies, spreads, 1) ** evenness
-    return centred / (centred.std() or 1.0)
-
-
-def unit_rows(X: np.ndarray) -> np.ndarray:
-    return X / np.maximum(np.linalg.norm(X, axis=1, keepdims=True), 1e-12)
