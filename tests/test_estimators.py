@@ -193,7 +193,7 @@ def test_the_diffusion_relation_survives(kind):
     assert np.mean(D.ys[G.argmin(0)] == yt) > 0.95
 
 
-@pytest.mark.parametrize("model", [KeypointClassifier(), OpenSetKeypointClassifier()], ids=repr)
+@pytest.mark.parametrize("model", [KeypointClassifier(), OpenSetKeypointClassifier(0)], ids=repr)
 @pytest.mark.parametrize("sizes", [[270, 30], [285, 15], [200, 20, 20]])
 def test_separate_classes_of_very_unequal_size(model, sizes):
     X, y = make_blobs(sizes, centers=20 * np.eye(5)[: len(sizes)], random_state=0)
@@ -207,6 +207,13 @@ def test_a_small_far_cluster_stays_apart(distance, form):
     X, truth = np.column_stack([X, distance * (y == 2)]), np.where(y < 2, y, -1)
     model = OpenSetKeypointClassifier(16 / 214).fit(form(X), few_labels(truth))
     assert np.mean(model.transduction_ == truth) > 0.97
+
+
+def test_pieces_without_a_label_are_the_unknown_fraction():
+    X, y = make_blobs([270, 30, 100], centers=20 * np.eye(5)[:3], random_state=0)
+    for rows, expected in ((y < 2, 0), (y < 3, 100 / 398)):
+        model = OpenSetKeypointClassifier().fit(X[rows], few_labels(np.where(y < 2, y, -1)[rows]))
+        assert_allclose(model.unknown_fraction_, expected)
 
 
 def test_components_of_equal_spread_do_not_depend_on_the_order(rng):

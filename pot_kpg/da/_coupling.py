@@ -65,23 +65,12 @@ class Recipe:
         A centre takes its mass from its class. The two parts of the plan are what the source's rows
         send by themselves, and what they send through their centres.
         """
-        labelled, found = np.flatnonzero(Yt.any(1)), Ys
-        if self._diffuses:
-            found = classify(source.graph, Ys)
+        labelled = np.flatnonzero(Yt.any(1))
+        found = classify(source.graph, Ys) if self._diffuses else Ys
         members = np.where(Ys.any(1, keepdims=True), Ys, found)
         members *= np.where(a @ members > 0, a[:, None], 1)
         shares = (members / members.sum(0))[:, Yt[labelled].argmax(1)].T  # of each centre
-        left = a - b[labelled] @ shares
-        if left.min() < -1e-9 * a.max():
-            warn(
-                "The labelled target rows of a class weigh more than it does in the source, "
-                "so the plan departs from the source's weights. To keep them, pass a and b that "
-                "give each class enough source weight."
-            )
-        left, room = np.maximum(left, 0), a.sum() - b[labelled].sum()
-        # Rounding must not leave mass to a side when the other has none.
-        left *= room / left.sum() if room > 1e-12 * a.sum() else 0
-        a = np.append(left, b[labelled])
+        a = _weights_with_centres(a, shares, b[labelled])
         K = np.column_stack([len(source) + np.arange(len(labelled)), labelled])
         stack = scipy.sparse.vstack if scipy.sparse.issparse(source.given) else np.vstack
         extended = domain(
@@ -135,23 +124,41 @@ class Recipe:
         tol: float | None = None,
     ) -> np.ndarray:
         """With the guide G, or with that of the paper."""
-        automatic = isinstance(self.reg, str) and read_choice(
-            "reg", self.reg, ["auto"], " or a number"
-        )
+        reg = self.reg
+        if isinstance(reg, str):
+            read_choice("reg", reg, ["auto"], ", a number or None")
+            reg = _AUTO_REG[self.relation.lower()]
+
+        def guide_for(K: np.ndarray) -> np.ndarray:
+            return (
+                guide(source, target, K, "softmax", self.rho, self.divergence) if G is None else G
+            )
+
         return solve_guided(
             source,
             target,
-            lambda K: (
-                guide(source, target, K, "softmax", self.rho, self.divergence) if G is None else G
-            ),
+            guide_for,
             K,
             a,
             b,
             _OUTPUT,
             model=self.model,
             alpha=self.alpha,
-            reg=_AUTO_REG[self.relation.lower()] if automatic else self.reg,
+            reg=reg,
             mass=self.mass,
             unbalanced=self.unbalanced,
             tol=tol,
         ).found.plan
+
+
+def _weights_with_centres(a: np.ndarray, shares: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """What the source's rows keep after giving the centres their weights, then those weights."""
+    left = a - centres @ shares
+    if left.min() < -1e-9 * a.max():
+        warn(
+            "The labelled target rows of a class weigh more than it does in the source, so the "
+            "plan departs from the source's weights. To keep them, give that class more weight."
+        )
+    left, room = np.maximum(left, 0), a.sum() - centres.sum()
+    # Rounding must not leave mass to one side when the other has none.
+    return np.append(left * (room / left.sum() if room > 1e-12 * a.sum() else 0), centres)

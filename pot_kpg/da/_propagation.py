@@ -31,7 +31,7 @@ def class_logits(
     With `known`, only that share of the unlabelled rows belongs to any class, and the size of a
     row's logits says how well it does.
     """
-    present = Yt.any(0)
+    present = Yt.sum(0) > 0
     Y = target.pool(Yt[:, present])
     Y /= np.maximum(Y.sum(1, keepdims=True), 1e-300)
     logits = np.full((len(Y), len(present)), -np.inf)
