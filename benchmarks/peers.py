@@ -48,9 +48,7 @@ def semi_supervised_gw(Xs, ys, Xt, y):
 
 
 def coot(Xs, ys, Xt, y):
-    plans = co_optimal_transport(
-        Xs / Xs.std(), Xt / Xt.std(), nits_bcd=10, nits_ot=10**7
-    )
+    plans = co_optimal_transport(Xs / Xs.std(), Xt / Xt.std(), nits_bcd=10, nits_ot=10**7)
     return vote(plans[0], ys)
 
 
