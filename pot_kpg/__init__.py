@@ -1,6 +1,6 @@
 """Keypoint-guided optimal transport for POT. After ``import pot_kpg`` it is also ``ot.kpg``.
 
-The public interface is `__all__`, with the modules `datasets`, `metrics` and `reference`.
+The public interface is `__all__`, with the modules `datasets`, `metrics`, `nn` and `reference`.
 """
 
 import importlib as _importlib
@@ -12,6 +12,8 @@ from . import _alias
 from .da._classifiers import KeypointClassifier, OpenSetKeypointClassifier
 from .da._keypoints import audit_keypoints, suggest_keypoints
 from .da._transport import KeypointTransport
+from .graph._got import graph_ot
+from .graph._ipot import ipot
 from .models._balanced import kpg_rl, kpg_rl2, kpg_rl_kp, kpg_rl_kp2
 from .models._gromov import kpg_rl_gw, kpg_rl_gw2, partial_kpg_rl_gw, partial_kpg_rl_gw2
 from .models._guiding import guiding_matrix
@@ -32,7 +34,9 @@ __all__ = [
     "OpenSetKeypointClassifier",
     "audit_keypoints",
     "barycentric_map",
+    "graph_ot",
     "guiding_matrix",
+    "ipot",
     "keypoint_mask",
     "kpg_rl",
     "kpg_rl2",
@@ -53,7 +57,7 @@ __all__ = [
 
 def __getattr__(name: str) -> _ModuleType:
     """Load the modules with heavy imports on first use."""
-    if name in ("datasets", "metrics", "reference"):
+    if name in ("datasets", "metrics", "nn", "reference"):
         return _importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -1,5 +1,6 @@
 """Picks the engine for a linear cost, and checks the plan that it returns."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,8 @@ from ._partial import solve_exact_partial
 from ._pot_sinkhorn import POT_METHODS, solve_with_pot
 from ._solution import Solution
 from ._unbalanced import solve_exact_unbalanced
+
+Engine = Callable[[np.ndarray, Marginal, Marginal, Options], Solution]
 
 
 def methods_for(reg: float, balanced: bool) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..engines._flow import largest_flow
+from ..engines._linear import Engine, solve_linear
 from ..engines._marginals import Fixed
 from ..problem._arrays import Array
 from ..problem._options import Potentials, read_options
@@ -16,9 +17,9 @@ class Balanced(Transport):
 
     balanced = True
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, engine: Engine = solve_linear) -> None:
         problem.require_equal_masses()
-        super().__init__(problem)
+        super().__init__(problem, engine)
         a, b = (weights[points] for weights, points in zip(self.weights, self.in_play, strict=True))
         if problem.closed is not None and len(a) and len(b):
             a, b = self._fit_mask(a, b * (a.sum() / b.sum()))

@@ -13,9 +13,9 @@ from ._unbalanced import Unbalanced
 def minimise(
     problem: Problem,
     options: Options,
-    mass: float | None,
-    strengths: tuple[float, float] | None,
-    mass_name: str,
+    mass: float | None = None,
+    strengths: tuple[float, float] | None = None,
+    mass_name: str = "mass",
 ) -> Outcome:
     transport: Transport
     if strengths is not None:

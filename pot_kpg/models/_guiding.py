@@ -11,7 +11,7 @@ from ..guide._divergences import DIVERGENCES
 from ..guide._domain import Domain
 from ..guide._relations import RELATIONS, Relations
 from ..problem._arrays import Array, Output, backend_of, is_tensor
-from ..problem._checks import read_choice, read_finite, read_number, read_sides
+from ..problem._checks import read_choice, read_finite, read_positive, read_sides
 from ..problem._errors import warn
 from ..problem._keypoints import read_pairs
 from ._gromov import kpg_rl_gw2
@@ -98,10 +98,7 @@ def guide(
 ) -> Array:
     shape = len(source), len(target)
     i, j = read_pairs(K, shape)
-    rho_s, rho_t = (
-        read_number("rho", side, "a finite number above 0", lambda x: 0 < x < math.inf)
-        for side in read_sides("rho", rho)
-    )
+    rho_s, rho_t = (read_positive("rho", side) for side in read_sides("rho", rho))
     if not callable(divergence):
         divergence = read_choice("divergence", divergence, [*DIVERGENCES, "gw"], " or a callable")
     if divergence == "gw" and math.prod(shape) > _MAX_GW_ENTRIES:

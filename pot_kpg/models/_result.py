@@ -1,6 +1,6 @@
 """What `solve_sample` returns, and how a plan carries values across."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
@@ -8,10 +8,23 @@ from ot.utils import OTResult
 
 from ..problem._arrays import Array, Output, backend_of, is_tensor, to_host
 from ..problem._checks import read_finite, refuse_entries
+from ._outcome import Outcome
 
 
 class Result(OTResult):
     """An ``ot.utils.OTResult`` that says whether it converged, moves values, and pickles."""
+
+    @classmethod
+    def of(cls, outcome: Outcome, converged: bool, **values: Array) -> Self:
+        log = outcome.log() | {"converged": bool(converged)}
+        return cls(
+            plan=outcome.plan(),
+            potentials=(log["u"], log["v"]),
+            status="Converged" if converged else "Not converged",
+            log=log,
+            backend=outcome.transport.problem.output.nx,
+            **values,
+        )
 
     @property
     def converged(self) -> bool:

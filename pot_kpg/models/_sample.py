@@ -11,7 +11,7 @@ from ..guide._domain import Domain, cross_distances
 from ..problem._arrays import Array, Output, backend_of
 from ..problem._checks import read_choice, read_fraction
 from ..problem._keypoints import read_pairs
-from ..problem._options import Options, read_options, read_penalties
+from ..problem._options import read_penalties, read_sample_options
 from ..problem._problem import blend, read_cost, read_quadratic, state
 from ._choice import minimise
 from ._guiding import guide, read_domains
@@ -111,16 +111,12 @@ def solve_sample(
         tol=tol,
         verbose=verbose,
     )
-    log = outcome.log()
-    return Result(
-        plan=outcome.plan(),
-        potentials=(log["u"], log["v"]),
+    return Result.of(
+        outcome,
         value=outcome.value(),
         value_linear=output.send(outcome.linear),
         value_quad=output.send(outcome.quadratic) if outcome.transport.problem.structures else None,
-        status="Converged" if log["converged"] else "Not converged",
-        log=log,
-        backend=output.nx,
+        converged=outcome.found.converged,
     )
 
 
@@ -166,8 +162,7 @@ def solve_guided(
         costs = [read_cost("G", G)]
         costs = costs if M is None else blend(read_cost("M", M), costs[0], alpha)
         problem = state(a, b, K, costs, {"mask": mask})
-    tol = Options.tol if tol is None else tol
-    options = read_options(problem, reg, method, max_iter, tol, None, verbose, ("max_iter", "tol"))
+    options = read_sample_options(problem, reg, max_iter, tol, method, verbose)
     return minimise(replace(problem, output=output), options, mass, strengths, "mass")
 
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import xlogy
 
-from ..engines._linear import choose_method, solve_linear
+from ..engines._linear import Engine, choose_method, solve_linear
 from ..engines._marginals import Marginal
 from ..engines._solution import Solution
 from ..problem._errors import InfeasibleError, name_lines
@@ -27,8 +27,8 @@ class Transport(ABC):
     mass = 1.0  # that the engine's unit of mass stands for
     sides: list[Marginal]  # what the engine is to meet, on the points in play
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, pairs = problem, problem.keypoints
+    def __init__(self, problem: Problem, engine: Engine = solve_linear) -> None:
+        self.problem, self.engine, pairs = problem, engine, problem.keypoints
         self.weights = [problem.a.copy(), problem.b.copy()]  # that remain after pinning
         self.weights[0][pairs.i] = np.where(pairs.closes_row, 0, problem.a[pairs.i] - pairs.mass)
         self.weights[1][pairs.j] = np.where(pairs.closes_column, 0, problem.b[pairs.j] - pairs.mass)
@@ -116,7 +116,7 @@ class Transport(ABC):
         return np.outer(rows, columns)
 
     def _solve_block(self, cost: np.ndarray, options: Options) -> Solution:
-        found = solve_linear(cost, self.sides[0], self.sides[1], options)
+        found = self.engine(cost, self.sides[0], self.sides[1], options)
         np.multiply(found.plan, self.mass, out=found.plan)
         u = found.u + options.reg * np.log(self.mass)
         # A common level, as in POT; moving it between u and v changes nothing.

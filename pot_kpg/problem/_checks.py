@@ -31,6 +31,14 @@ def read_nonnegative(name: str, value: Any) -> float:
     return read_number(name, value, "a finite number >= 0", lambda x: 0 <= x < math.inf)
 
 
+def read_positive(name: str, value: Any) -> float:
+    return read_number(name, value, "a finite number above 0", lambda x: 0 < x < math.inf)
+
+
+def read_threshold(value: Any) -> float:
+    return read_number("threshold", value, "a cosine in [-1, 1]", lambda x: -1 <= x <= 1)
+
+
 def read_count(name: str, value: Any) -> int:
     return int(read_number(name, value, "a whole number >= 1", lambda x: x >= 1 and x % 1 == 0))
 

@@ -47,6 +47,19 @@ def read_options(
     )
 
 
+def read_sample_options(
+    problem: Problem,
+    reg: float | None,
+    max_iter: int | None,
+    tol: float | None,
+    method: str = "auto",
+    verbose: bool = False,
+) -> Options:
+    """The options under the names that the solvers on points give them."""
+    tol = Options.tol if tol is None else tol
+    return read_options(problem, reg, method, max_iter, tol, None, verbose, ("max_iter", "tol"))
+
+
 def read_penalties(name: str, value: Any) -> tuple[float, float]:
     """The strengths of the KL penalties on the source's and the target's marginal."""
     expected = "above 0 (inf keeps a marginal exact, a small value all but frees it)"

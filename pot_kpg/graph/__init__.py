@@ -1,0 +1,1 @@
+"""Internal: Graph Optimal Transport on one pair of token sets."""

@@ -1,0 +1,174 @@
+"""Graph Optimal Transport as a batched loss."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..problem._checks import read_choice, read_count, read_fraction, read_threshold
+from ..problem._errors import name_lines
+from ._cosines import cosines
+from ._plans import proximal_plans, rank_affinity
+from ._tensors import check_tensor, full_precision, widen
+
+_REDUCTIONS = {"mean": torch.mean, "sum": torch.sum, "none": torch.clone}
+
+
+class GOTLoss(torch.nn.Module):
+    r"""Graph Optimal Transport between two batches of token sets.
+
+    .. math::
+        \lambda \langle T, C \rangle
+        + (1 - \lambda) \sum_{i,j,k,l} (A^x_{ik} - A^y_{jl})^2 T_{ij} T_{kl}
+
+    This is the objective of :func:`~pot_kpg.graph_ot`, with equal weights on an example's real
+    tokens. T comes from `n_iter` proximal steps on the input's device. It always meets both
+    marginals, so the loss is an upper bound on the minimum. The gradient holds T fixed.
+
+    Parameters
+    ----------
+    lam : float in [0, 1]
+        1 gives the Wasserstein distance, and 0 Gromov-Wasserstein.
+    shared : bool
+        One plan for both terms. Otherwise each term is minimised by itself.
+    reduction : {"mean", "sum", "none"}
+        Over the examples.
+    threshold : float in [-1, 1]
+        The cosine below which two tokens have no edge.
+    g1, g2 : torch.nn.Module, optional
+        Projections of x and y into a common space, for C alone. They are submodules, so give
+        ``loss.parameters()`` to the optimiser. They should treat each token by itself.
+    n_iter : int
+        The number of proximal steps. More bring the loss closer to a stationary value.
+
+    Examples
+    --------
+    >>> x, y = torch.randn(8, 36, 64, requires_grad=True), torch.randn(8, 20, 64)
+    >>> real = torch.arange(20) < torch.randint(5, 21, (8, 1))
+    >>> loss, plans = GOTLoss()(x, y, y_mask=real, return_plan=True)
+    >>> loss.backward()
+    >>> plans.shape
+    torch.Size([8, 36, 20])
+    """
+
+    def __init__(
+        self,
+        lam: float = 0.5,
+        shared: bool = True,
+        reduction: str = "mean",
+        *,
+        threshold: float = 0.1,
+        g1: torch.nn.Module | None = None,
+        g2: torch.nn.Module | None = None,
+        n_iter: int = 10,
+    ) -> None:
+        super().__init__()
+        self.lam, self.shared = read_fraction("lam", lam), bool(shared)
+        self.reduction = read_choice("reduction", reduction, _REDUCTIONS)
+        self.threshold, self.n_iter = read_threshold(threshold), read_count("n_iter", n_iter)
+        self.g1, self.g2 = g1, g2
+
+    def forward(
+        self,
+        x: Tensor,
+        y: Tensor,
+        x_mask: Tensor | None = None,
+        y_mask: Tensor | None = None,
+        *,
+        return_plan: bool = False,
+    ) -> Any:
+        """The loss, in float32 or wider.
+
+        Parameters
+        ----------
+        x, y : Tensor, shapes (batch, m, d) and (batch, n, e)
+            The tokens. Their feature counts may differ at ``lam=0``, or with projections.
+        x_mask, y_mask : Tensor, shapes (batch, m) and (batch, n), optional
+            True or 1 on real tokens. What the others hold makes no difference.
+        return_plan : bool
+            Return ``(loss, plan)``, with a plan of shape (batch, m, n). With ``shared=False`` it is
+            a pair: the plans of the first and the second term, or None for one of weight 0.
+        """
+        check_tensor("x", x, batch=None, tokens=None, features=None)
+        check_tensor("y", y, batch=len(x), tokens=None, features=None)
+        x_mask, y_mask = _read_mask("x_mask", x_mask, x), _read_mask("y_mask", y_mask, y)
+        x, y = _blank(x, x_mask), _blank(y, y_mask)
+        projected = None
+        if self.lam > 0 and not (self.g1 is None and self.g2 is None):
+            projected = [
+                z if g is None else _blank(g(z), mask)
+                for g, z, mask in ((self.g1, x, x_mask), (self.g2, y, y_mask))
+            ]
+        with full_precision(x):
+            x, y, *projected = widen(x, y, *(projected or ()))
+            a, b = _weights(x, x_mask)[:, :, None], _weights(y, y_mask)[:, None]
+            losses, plan = self._losses(a, b, *self._cosines(x, y, projected))
+        loss = _REDUCTIONS[self.reduction](losses)
+        return (loss, plan) if return_plan else loss
+
+    def _cosines(self, x: Tensor, y: Tensor, projected: list[Tensor]) -> tuple[Tensor, Tensor, Any]:
+        first, second = (z.shape[-1] for z in projected or (x, y))
+        if self.lam > 0 and first != second:
+            raise ValueError(
+                f"The cosine distance needs the same features, but x and y have {first} and "
+                f"{second}{' after g1 and g2' if projected else ''}. Give projections g1 and g2 "
+                "into one space, or lam=0 to match the graphs alone."
+            )
+        if not projected:
+            return cosines(x, y, cross=self.lam > 0)
+        return *cosines(x, y, cross=False)[:2], cosines(projected[0], projected[1], cross=True)[2]
+
+    def _losses(self, a: Tensor, b: Tensor, xx: Tensor, yy: Tensor, xy: Any) -> tuple[Tensor, Any]:
+        lam = self.lam
+        cost: Any = None if xy is None else 1 - xy
+        graphs = (xx - self.threshold).relu(), (yy - self.threshold).relu()
+
+        @torch.no_grad()
+        def solve(lam: float) -> Tensor:
+            def gradient(plan: Tensor) -> Tensor:  # up to row and column terms
+                if lam == 1:
+                    return cost
+                if lam == 0:
+                    return -4 * graphs[0].bmm(plan.bmm(graphs[1]))
+                return cost.baddbmm(graphs[0], plan.bmm(graphs[1]), beta=lam, alpha=4 * (lam - 1))
+
+            start = torch.zeros_like(cost) if lam else rank_affinity(xx, yy, a, b)
+            return proximal_plans(a, b, gradient, start, self.n_iter)
+
+        nodes: Any = solve(lam) if self.shared else solve(1) if lam > 0 else None
+        links: Any = nodes if self.shared else solve(0) if lam < 1 else None
+        losses = lam * (nodes * cost).sum((1, 2)) if lam > 0 else 0
+        if lam < 1:
+            losses = losses + (1 - lam) * _distortion(*graphs, links, a, b)
+        return losses, nodes if self.shared else (nodes, links)
+
+
+def _distortion(X: Tensor, Y: Tensor, plan: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    squares = a.mT @ X.square() @ a + b @ Y.square() @ b.mT
+    return (squares.flatten() - 2 * (X @ plan * (plan @ Y)).sum((1, 2))).clamp(min=0)
+
+
+def _read_mask(name: str, mask: Any, tokens: Tensor) -> Tensor | None:
+    if mask is None:
+        return None
+    mask = torch.as_tensor(mask, device=tokens.device)
+    check_tensor(name, mask, batch=len(tokens), tokens=tokens.shape[1])
+    real = mask == 1
+    if ((mask != real).any() | ~real.any(1).all()).item():  # the one wait for the device
+        if (mask != real).any():
+            raise ValueError(f"{name} must be True or 1 on real tokens, and False or 0 on padding.")
+        empty = (~real.any(1)).nonzero().flatten().tolist()
+        raise ValueError(
+            f"{name} leaves {name_lines('example', empty)} with no real token. It must be True on "
+            "real tokens, not on padding; drop examples that are empty."
+        )
+    return real
+
+
+def _blank(tokens: Tensor, mask: Tensor | None) -> Tensor:
+    return tokens if mask is None else torch.where(mask[:, :, None], tokens, 0)
+
+
+def _weights(tokens: Tensor, mask: Tensor | None) -> Tensor:
+    real = tokens.new_ones(tokens.shape[:2]) if mask is None else mask.to(tokens.dtype)
+    return real / real.sum(1, keepdim=True)

@@ -1,0 +1,37 @@
+"""What the losses ask of their tensors, and the precision in which they work."""
+
+import functools
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def check_tensor(name: str, value: Any, **axes: int | None) -> None:
+    """`axes` names each axis, with its size where that is known."""
+    shape = tuple(value.shape) if isinstance(value, Tensor) else None
+    sizes = axes.values()
+    if (
+        shape is None
+        or len(shape) != len(axes)
+        or any(got == 0 or size not in (None, got) for got, size in zip(shape, sizes, strict=True))
+    ):
+        wanted = ", ".join(
+            axis if size is None else f"{axis}={size}" for axis, size in axes.items()
+        )
+        got = type(value).__name__ if shape is None else f"shape {shape}"
+        raise ValueError(f"{name} must be a non-empty tensor of shape ({wanted}), got {got}.")
+
+
+def widen(*tensors: Tensor) -> list[Tensor]:
+    """In their widest dtype, and at least in float32: scalings overflow half precision."""
+    dtype = functools.reduce(torch.promote_types, [t.dtype for t in tensors], torch.float32)
+    return [tensor.to(dtype) for tensor in tensors]
+
+
+def full_precision(tensor: Tensor) -> AbstractContextManager:
+    """Suspend autocast on the tensor's device."""
+    kind = tensor.device.type
+    available = torch.amp.is_autocast_available(kind)
+    return torch.autocast(kind, enabled=False) if available else nullcontext()
