@@ -1,5 +1,6 @@
 """Graph Optimal Transport as a batched loss."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -93,20 +94,19 @@ class GOTLoss(torch.nn.Module):
         check_tensor("y", y, batch=len(x), tokens=None, features=None)
         x_mask, y_mask = _read_mask("x_mask", x_mask, x), _read_mask("y_mask", y_mask, y)
         x, y = _blank(x, x_mask), _blank(y, y_mask)
-        projected = None
+        projected: Sequence[Tensor] = ()
         if self.lam > 0 and not (self.g1 is None and self.g2 is None):
-            projected = [
-                z if g is None else _blank(g(z), mask)
-                for g, z, mask in ((self.g1, x, x_mask), (self.g2, y, y_mask))
-            ]
+            projected = _project(self.g1, x, x_mask), _project(self.g2, y, y_mask)
         with full_precision(x):
-            x, y, *projected = widen(x, y, *(projected or ()))
+            x, y, *projected = widen(x, y, *projected)
             a, b = _weights(x, x_mask)[:, :, None], _weights(y, y_mask)[:, None]
             losses, plan = self._losses(a, b, *self._cosines(x, y, projected))
         loss = _REDUCTIONS[self.reduction](losses)
         return (loss, plan) if return_plan else loss
 
-    def _cosines(self, x: Tensor, y: Tensor, projected: list[Tensor]) -> tuple[Tensor, Tensor, Any]:
+    def _cosines(
+        self, x: Tensor, y: Tensor, projected: Sequence[Tensor]
+    ) -> tuple[Tensor, Tensor, Any]:
         first, second = (z.shape[-1] for z in projected or (x, y))
         if self.lam > 0 and first != second:
             raise ValueError(
@@ -137,7 +137,7 @@ class GOTLoss(torch.nn.Module):
 
         nodes: Any = solve(lam) if self.shared else solve(1) if lam > 0 else None
         links: Any = nodes if self.shared else solve(0) if lam < 1 else None
-        losses = lam * (nodes * cost).sum((1, 2)) if lam > 0 else 0
+        losses: Any = lam * (nodes * cost).sum((1, 2)) if lam > 0 else 0
         if lam < 1:
             losses = losses + (1 - lam) * _distortion(*graphs, links, a, b)
         return losses, nodes if self.shared else (nodes, links)
@@ -167,6 +167,10 @@ def _read_mask(name: str, mask: Any, tokens: Tensor) -> Tensor | None:
 
 def _blank(tokens: Tensor, mask: Tensor | None) -> Tensor:
     return tokens if mask is None else torch.where(mask[:, :, None], tokens, 0)
+
+
+def _project(g: torch.nn.Module | None, tokens: Tensor, mask: Tensor | None) -> Tensor:
+    return tokens if g is None else _blank(g(tokens), mask)
 
 
 def _weights(tokens: Tensor, mask: Tensor | None) -> Tensor:
