@@ -1,6 +1,7 @@
 """Keypoint-guided optimal transport for POT. After ``import pot_kpg`` it is also ``ot.kpg``.
 
-The public interface is `__all__`, with the modules `datasets`, `metrics`, `nn` and `reference`.
+The public interface is `__all__`, with the modules `datasets`, `metrics`, `nn`, `plot` and
+`reference`.
 """
 
 import importlib as _importlib
@@ -57,7 +58,7 @@ __all__ = [
 
 def __getattr__(name: str) -> _ModuleType:
     """Load the modules with heavy imports on first use."""
-    if name in ("datasets", "metrics", "nn", "reference"):
+    if name in ("datasets", "metrics", "nn", "plot", "reference"):
         return _importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
