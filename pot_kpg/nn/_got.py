@@ -1,6 +1,6 @@
 """Graph Optimal Transport as a batched loss."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,7 +12,11 @@ from ._cosines import cosines
 from ._plans import proximal_plans, rank_affinity
 from ._tensors import check_tensor, full_precision, widen
 
-_REDUCTIONS = {"mean": torch.mean, "sum": torch.sum, "none": torch.clone}
+_REDUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "mean": torch.mean,
+    "sum": torch.sum,
+    "none": torch.clone,
+}
 
 
 class GOTLoss(torch.nn.Module):
