@@ -1,5 +1,6 @@
 import importlib
 import io
+import itertools
 import sys
 import tracemalloc
 
@@ -98,7 +99,7 @@ def test_without_axes_each_picture_gets_a_new_figure():
 def test_different_spaces_stand_side_by_side_at_one_size(d, e, apart, rng, ax):
     Xs, Xt = 1e6 * rng.normal(size=(12, d)), rng.normal(size=(12, e))
     source, target = clouds(plot.matching(RESULT, Xs, Xt, side_by_side=apart, ax=ax))
-    assert source[:, 0].max() < target[:, 0].min()
+    assert source[:, 0].max() < target[:, 0].min() and texts(ax.texts) == ["source", "target"]
     assert_allclose([np.ptp(source, axis=0).max(), np.ptp(target, axis=0).max()], 1)
 
 
@@ -114,6 +115,32 @@ def test_a_class_has_one_colour_on_both_sides(ax):
     source, target = (cloud.get_facecolors() for cloud in ax.collections[1:])
     assert_array_equal(source[:2], target[1:])
     assert len(np.unique(target, axis=0)) == 3 and np.ptp(source[2, :3]) == 0
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_a_point_that_moves_no_mass_is_hollow(form, ax):
+    plot.matching(form([[1.0, 0], [0, 0], [0, 1]]), np.eye(3), np.eye(3)[:2], ax=ax)
+    hollow = [(cloud.get_facecolors() == 1).all(1).tolist() for cloud in ax.collections[1:]]
+    assert hollow == [[False, True, False], [False, False]]
+    assert "unmatched" in texts(ax.get_legend().get_texts())
+
+
+def test_a_legend_of_several_rows_reads_across():
+    ax = Figure(figsize=(3, 3)).subplots()
+    render(plot.matching(np.eye(8), np.eye(8), np.eye(8), ys=range(8), ax=ax))
+    places = {t.get_text(): t.get_window_extent().p0 for t in ax.get_legend().get_texts()}
+    assert np.ptp([y for _, y in places.values()]) > 0
+    order = sorted(places, key=lambda name: (-round(places[name][1]), places[name][0]))
+    assert order == ["source", "target", *"01234567"]
+
+
+@pytest.mark.parametrize("inches", [3, 10])
+def test_tokens_are_thinned_to_the_room_on_the_axes(inches):
+    ax = Figure(figsize=(inches, inches)).subplots()
+    plot.alignment(np.eye(40), range(40), range(40), ax=ax)
+    boxes = [label.get_window_extent() for label in ax.get_yticklabels()]
+    assert (len(boxes) == 40) == (inches == 10)
+    assert not any(box.overlaps(below) for box, below in itertools.pairwise(boxes))
 
 
 def test_a_heavier_line_is_darker(ax):
@@ -184,7 +211,7 @@ def test_a_huge_sparse_plan_stays_sparse_and_legible(backend, rng):
 
 
 def test_labels_are_plain_text():
-    words, axes = [r"$\nonsense{$", "_x"], Figure().subplots(4)
+    words, axes = [r"$\nonsense{$", "_x"], Figure(figsize=(6, 9)).subplots(4)
     plot.matching(np.eye(2), np.eye(2), np.eye(2), ys=words, ax=axes[0])
     plot.heatmap(np.eye(2), ys=words, yt=words, ax=axes[1])
     plot.alignment(np.eye(2), words, words, ax=axes[2])

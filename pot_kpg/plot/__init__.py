@@ -9,7 +9,8 @@ try:
     import matplotlib as _matplotlib  # noqa: F401
 except ImportError as error:
     raise ImportError(
-        'pot_kpg.plot needs matplotlib. Install the extra: pip install "pot_kpg[plot]".'
+        "pot_kpg.plot needs matplotlib. Run pip install matplotlib, or install the extra from the "
+        'source folder: pip install ".[plot]".'
     ) from error
 
 from ._convergence import convergence

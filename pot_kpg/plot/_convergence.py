@@ -71,7 +71,8 @@ def convergence(
         gid=_RUN,
     )
     ax.set(xlabel="iteration", ylabel=quantity, yscale="log" if quantity == "error" else "linear")
-    ax.update_datalim([(0, values[-1]), (1, values[-1])])
+    # A history of one point would otherwise get a scale of its last digits.
+    ax.update_datalim([(0, 1 if quantity == "error" else values[-1]), (1, values[-1])])
     ax.autoscale_view()
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     named = [line for line in runs if not str(line.get_label()).startswith("_child")]

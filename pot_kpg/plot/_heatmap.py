@@ -16,8 +16,7 @@ from ._canvas import COLOURS, KEYPOINT, PLAIN, read_axes
 from ._input import UNLABELLED, Plan, read_classes, read_plan
 
 _MAX_CELLS = 150  # a side, so that each is wider than a pixel
-_MAX_CLASS_NAMES = 20
-_MAX_TOKENS = 50
+_MAX_CLASS_BORDERS = 20
 
 
 def heatmap(
@@ -67,8 +66,8 @@ def heatmap(
             continue
         present, counts = np.unique(code, return_counts=True)
         ends, names = np.cumsum(counts) - 0.5, [*classes, "?"]
-        _name_ticks(axis, ends - counts / 2, [names[c] for c in present], _MAX_CLASS_NAMES)
-        for end in ends[:-1] if len(present) <= _MAX_CLASS_NAMES else ():
+        _name_ticks(axis, ends - counts / 2, [names[c] for c in present])
+        for end in ends[:-1] if len(present) <= _MAX_CLASS_BORDERS else ():
             rule(end, color="grey", linewidth=0.4)
     return ax
 
@@ -88,7 +87,7 @@ def alignment(
     P : array-like, shape (m, n), or OTResult
         The plan. From a batch, pass one plan without its padding.
     source_tokens, target_tokens : sequence
-        A label for each row and for each column. Of more than 50, evenly spaced ones are shown.
+        A label for each row and for each column. If not all fit, evenly spaced ones are shown.
     K : array-like, shape (U, 2), optional
         Known token pairs, which are ringed.
     ax : matplotlib.axes.Axes, optional
@@ -112,8 +111,8 @@ def alignment(
     ax = read_axes(ax, (width + 1, height))
     places = [np.arange(size) for size in plan.shape]
     _draw_cells(ax, plan, places, pairs)
-    _name_ticks(ax.yaxis, places[0], rows, _MAX_TOKENS)
-    _name_ticks(ax.xaxis, places[1], columns, _MAX_TOKENS)
+    _name_ticks(ax.yaxis, places[0], rows)
+    _name_ticks(ax.xaxis, places[1], columns)
     return ax
 
 
@@ -173,9 +172,13 @@ def _draw_cells(
     ax.set(xlim=(-0.5, plan.shape[1] - 0.5), ylim=(plan.shape[0] - 0.5, -0.5))
 
 
-def _name_ticks(axis: Axis, positions: np.ndarray, names: Sequence[str], limit: int) -> None:
-    step = -(-len(names) // limit)
+def _name_ticks(axis: Axis, positions: np.ndarray, names: Sequence[str]) -> None:
+    """Show every name, or as many evenly spaced ones as the axis has room for."""
+    horizontal = axis is axis.axes.xaxis
+    length = axis.axes.bbox.size[0 if horizontal else 1] * 72 / axis.axes.figure.dpi
+    line = 1.2 * float(axis.get_major_ticks(1)[0].label1.get_fontsize())
+    step = int(np.ceil(len(names) * line / length))
     style = dict(PLAIN)
-    if axis is axis.axes.xaxis and max(map(len, names)) > 1:
+    if horizontal and max(map(len, names)) > 1:
         style |= {"rotation": 60, "horizontalalignment": "right", "rotation_mode": "anchor"}
     axis.set_ticks(positions[::step], names[::step], **style)

@@ -14,7 +14,9 @@ from ..problem._keypoints import read_pairs
 from ._canvas import COLOURS, KEYPOINT, add_legend, read_axes
 from ._input import UNLABELLED, Plan, read_classes, read_plan
 
+_SIDES = "source", "target"
 _MARKERS = "o", "^"
+_OFFSET = 1.3  # between the centres of two unit squares that stand side by side
 _GREY = "#888888"
 
 
@@ -32,8 +34,9 @@ def matching(
 ) -> Axes:
     """Draw two sets of points, and a line between those that the plan joins.
 
-    A line is the darker, the more mass it carries. Points with more than two features are shown in
-    their first two principal components; for another view, pass your own 2-D embedding.
+    A line is the darker, the more mass it carries, and a point that moves none is hollow. Points
+    with more than two features are shown in their first two principal components; for another view,
+    pass your own 2-D embedding.
 
     Parameters
     ----------
@@ -80,23 +83,35 @@ def matching(
     source, target = _side_by_side(Xs, Xt) if apart else _together(Xs, Xt)
     ax = read_axes(ax, (8, 4.4) if apart else (5, 5))
 
-    colours = [_colours(code) if classes else COLOURS[side] for side, code in enumerate(codes)]
     ink = _colours(codes[0][rows])
     ink[:, 3] = _opacities(masses)
     segments = np.stack([source[rows], target[columns]], axis=1)
     ax.add_collection(LineCollection(list(segments), colors=ink, linewidths=0.9, zorder=1))
     area = np.clip(8000 / max(plan.shape), 3, 26)
-    for points, colour, marker in zip((source, target), colours, _MARKERS, strict=True):
+    unmatched = [plan.sum(axis) == 0 for axis in (1, 0)]
+    for side, points in enumerate((source, target)):
+        colours = _colours(codes[side] if classes else np.full(len(points), side))
         ax.scatter(
-            points[:, 0], points[:, 1], area, color=colour, marker=marker, linewidths=0, zorder=2
+            points[:, 0],
+            points[:, 1],
+            area,
+            marker=_MARKERS[side],
+            facecolors=np.where(unmatched[side][:, None], 1.0, colours),
+            edgecolors=colours,
+            linewidths=unmatched[side] * np.sqrt(area) / 5,
+            zorder=2,
         )
+        if apart:  # small discs and triangles look alike
+            top = side * _OFFSET, max(source[:, 1].max(), target[:, 1].max()) + 0.04
+            ax.text(*top, _SIDES[side], horizontalalignment="center", color="dimgrey")
+            ax.update_datalim([np.add(top, (0, 0.08))])
     weight = np.clip(4 / np.sqrt(len(i) or 1), 0.4, 1)  # many rings would hide the points
     style = KEYPOINT | {"markersize": 10 * weight, "markeredgewidth": 1.5 * weight}
     for pair in np.stack([source[i], target[j]], axis=1):
         ax.plot(*pair.T, linewidth=weight**2, zorder=3, **style)
     ax.set_aspect("equal", adjustable="datalim")
     ax.set_axis_off()
-    _explain(ax, classes, has_keypoints=len(i) > 0)
+    _explain(ax, classes, len(i) > 0, any(side.any() for side in unmatched))
     return ax
 
 
@@ -152,7 +167,7 @@ def _side_by_side(Xs: np.ndarray, Xt: np.ndarray) -> tuple[np.ndarray, np.ndarra
     def in_unit_square(X: np.ndarray) -> np.ndarray:
         return (X - (X.min(0) + X.max(0)) / 2) / (np.ptp(X, axis=0).max() or 1)
 
-    return in_unit_square(_in_plane(Xs)), in_unit_square(_in_plane(Xt)) + [1.3, 0]
+    return in_unit_square(_in_plane(Xs)), in_unit_square(_in_plane(Xt)) + [_OFFSET, 0]
 
 
 def _colours(codes: np.ndarray) -> np.ndarray:
@@ -160,23 +175,30 @@ def _colours(codes: np.ndarray) -> np.ndarray:
     return palette[np.where(codes == UNLABELLED, len(COLOURS), codes % len(COLOURS))]
 
 
-def _explain(ax: Axes, classes: list[str], has_keypoints: bool) -> None:
+def _explain(ax: Axes, classes: list[str], has_keypoints: bool, has_unmatched: bool) -> None:
     entries: list[tuple[Line2D | Patch, str]] = [
         (Line2D([], [], marker=marker, color="dimgrey" if classes else colour, linewidth=0), name)
-        for marker, colour, name in zip(_MARKERS, COLOURS[:2], ("source", "target"), strict=True)
+        for marker, colour, name in zip(_MARKERS, COLOURS[:2], _SIDES, strict=True)
     ]
     if has_keypoints:
         entries.append((Line2D([], [], linewidth=0, **KEYPOINT), "keypoint"))
+    if has_unmatched:
+        hollow = Line2D([], [], marker="o", color="dimgrey", markerfacecolor="white", linewidth=0)
+        entries.append((hollow, "unmatched"))
     if len(classes) <= len(COLOURS):
         entries += [(Patch(color=COLOURS[code]), name) for code, name in enumerate(classes)]
-    room = ax.bbox.width / ax.figure.dpi * 14  # in letters
+    room = ax.bbox.width / ax.figure.dpi * 16  # in letters
     widths = np.cumsum(sorted((len(name) + 4 for _, name in entries), reverse=True))
+    n_rows = -(-len(entries) // max(1, int((widths <= room).sum())))
+    n_columns = -(-len(entries) // n_rows)
+    # A legend is filled column by column, but read row by row.
+    entries = [entry for column in range(n_columns) for entry in entries[column::n_columns]]
     add_legend(
         ax,
         *zip(*entries, strict=True),
         loc="upper center",
         bbox_to_anchor=(0.5, 0),
-        ncols=max(1, int((widths <= room).sum())),
+        ncols=n_columns,
         handlelength=0.9,
         handletextpad=0.5,
         columnspacing=1,
