@@ -97,7 +97,7 @@ def matching(
             area,
             marker=_MARKERS[side],
             facecolors=np.where(unmatched[side][:, None], 1.0, colours),
-            edgecolors=colours,
+            edgecolors=list(colours),
             linewidths=unmatched[side] * np.sqrt(area) / 5,
             zorder=2,
         )
