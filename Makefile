@@ -2,12 +2,15 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test
+.PHONY: demo docs test
 
 demo: $(VENV)/.package
 	$(BIN)/python -m pot_kpg
 
-test: $(VENV)/.test
+docs: $(VENV)/.test
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs build/docs
+
+test: $(VENV)/.test docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
