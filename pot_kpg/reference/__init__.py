@@ -8,6 +8,14 @@ the solvers that they check. Each takes the arguments of its namesake, with thes
 - The twins have no gradients, and the log has no potentials.
 - With entropy or penalties, coefficients that spread over more than 1e6 get a `ConvergenceWarning`.
 - A problem of more than 250,000 pairs is refused.
+
+Examples
+--------
+>>> G = [[0, 1, 3], [2, 0, 1], [1, 2, 0]]
+>>> kpg_rl([], [], None, G, K=[(0, 1)]).argmax(axis=1)
+array([1, 2, 0])
+>>> round(float(kpg_rl2([], [], None, G, K=[(0, 1)])), 6)
+1.0
 """
 
 from ._comparison import cross_check
