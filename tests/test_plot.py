@@ -245,6 +245,7 @@ def test_convergence_compares_errors_with_or_without_a_history(ax):
     ("draw", "message"),
     [
         (lambda: plot.heatmap([1, 2]), "P must be a non-empty 2-D array"),
+        (lambda: plot.heatmap(ot.utils.OTResult(lazy_plan=object())), "stores no plan.*its rows"),
         (lambda: plot.heatmap([[1, np.nan]]), r"P\[0, 1\] is NaN"),
         (lambda: plot.heatmap(scipy.sparse.csr_array([[-1.0]])), "non-negative masses"),
         (lambda: plot.heatmap(np.eye(2), [(0, 2)]), "K has the keypoint pair"),

@@ -77,7 +77,8 @@ def convergence(
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     named = [line for line in runs if not str(line.get_label()).startswith("_child")]
     if named:
-        add_legend(ax, named, [str(line.get_label()) for line in named])
+        labels = [str(line.get_label()) for line in named]
+        add_legend(ax, named, labels, loc="upper left", bbox_to_anchor=(1, 1))
     return ax
 
 

@@ -19,6 +19,11 @@ def read_plan(P: Array) -> Plan:
     if isinstance(P, OTResult):
         sparse = None if P.lazy_plan is None else P.sparse_plan
         P = P.plan if sparse is None else sparse
+        if P is None:
+            raise ValueError(
+                "P is a result that stores no plan, as a lazy one with reg. Draw some of its rows, "
+                "such as result.lazy_plan[:1000], with those rows' points and labels."
+            )
     if is_tensor(P) and backend_of(P).__name__ == "torch" and "sparse" in str(P.layout):
         P = P.detach().to_sparse_coo().coalesce()
         P = scipy.sparse.coo_array((to_host("P", P.values()), to_host("P", P.indices())), P.shape)
