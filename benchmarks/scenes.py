@@ -10,6 +10,7 @@ from pathlib import Path
 import fashion
 import numpy as np
 from sklearn.decomposition import PCA
+from sklearn.neural_network import MLPClassifier
 
 KINDS = "t-shirt trousers pullover dress coat sandal shirt sneaker bag boot".split()  # noqa: SIM905
 COLOURS = {
@@ -25,15 +26,27 @@ ITEMS, CAPTIONS = 6, 2
 POOLS = {"train": (0, 55000), "dev": (55000, 60000), "test": (60000, 70000)}
 
 
-def generate(folder, counts):
-    """For each split, the regions (scenes, 6, 57) and each scene's (kind, colour, row, column)s.
+def describe(images, labels):
+    """16 features of each image: the hidden layer of a classifier of the training items.
 
-    A region holds 48 principal components of its item's image, a noisy colour, and its cell.
+    It stands in for the pretrained detector that gives the papers their region features.
+    """
+    known = slice(*POOLS["train"])
+    pixels = images.reshape(len(images), -1).astype(np.float32) / 255
+    X = PCA(64, svd_solver="covariance_eigh").fit(pixels[known]).transform(pixels)
+    network = MLPClassifier((16,), "tanh", learning_rate_init=0.005, random_state=0)
+    for _ in range(5):
+        network.partial_fit(X[known], labels[known], classes=range(len(KINDS)))
+    return np.tanh(X @ network.coefs_[0] + network.intercepts_[0])
+
+
+def generate(folder, counts):
+    """For each split, the regions (scenes, 6, 25) and each scene's (kind, colour, row, column)s.
+
+    A region holds the features of its item's image, a noisy colour, and its cell.
     """
     images, labels = fashion.load(folder)
-    pixels = images.reshape(len(images), -1).astype(np.float32)
-    pca = PCA(48, whiten=True, svd_solver="covariance_eigh").fit(pixels[: POOLS["train"][1]])
-    shapes, names, rgb = pca.transform(pixels), list(COLOURS), np.array(list(COLOURS.values()))
+    shapes, names, rgb = describe(images, labels), list(COLOURS), np.array(list(COLOURS.values()))
     for (split, pool), count in zip(POOLS.items(), counts, strict=True):
         rng = np.random.default_rng(pool)
         items = rng.integers(*pool, (count, ITEMS))
