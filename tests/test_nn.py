@@ -89,6 +89,28 @@ def test_padding_makes_no_difference(lam, shared, projected):
     assert_close(*(torch.autograd.grad(losses.sum(), inputs) for losses in (together, alone)))
 
 
+def test_padding_does_not_reach_a_projection_that_divides_by_the_length():
+    class Unit(torch.nn.Linear):
+        def forward(self, tokens):
+            tokens = super().forward(tokens)
+            return tokens / tokens.norm(dim=2, keepdim=True)
+
+    x, y = leaves((1, 5, 3), (1, 4, 3))
+    loss, real = GOTLoss(g2=Unit(3, 3, bias=False).double()), torch.tensor([[0, 1, 0, 1]]) > 0
+    y.data[~real] = torch.nan
+    values = loss(x, y, y_mask=real), loss(x, y[:, real[0]])
+    assert_close(*(torch.autograd.grad(v, [x, y, *loss.parameters()]) for v in values))
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.parametrize(("lam", "shared"), FORMS)
+def test_vmap_gives_each_example_its_gradient(lam, shared):
+    x, y = leaves((3, 5, 4), (3, 6, 4))
+    loss = GOTLoss(lam, shared, "sum")
+    each = torch.func.vmap(torch.func.grad(loss))(x[:, None], y[:, None])
+    assert_close(each[:, 0], torch.autograd.grad(loss(x, y), x)[0])
+
+
 def test_projections_give_the_cost_and_not_the_graphs():
     x, y = leaves((1, 5, 3), (1, 4, 6))
     g1, g2 = torch.nn.Linear(3, 4).double(), torch.nn.Linear(6, 4).double()
@@ -154,6 +176,25 @@ def test_got_loss_refuses(arguments, message):
         GOTLoss()(**{"x": torch.ones(2, 3, 4), "y": torch.ones(2, 3, 4)} | arguments)
 
 
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"shared": "none"}, "shared must be True or False"),
+        ({"g1": 4}, "g1 must be a module"),
+        ({"g2": torch.nn.Linear}, "g2 must be a module"),
+        ({"g1": torch.nn.Conv1d(3, 1, 1)}, r"g1\(x\) must be .* \(batch=2, tokens=3, features\)"),
+    ],
+)
+def test_got_loss_refuses_settings(settings, message):
+    with pytest.raises(ValueError, match=message):
+        GOTLoss(**settings)(torch.ones(2, 3, 4), torch.ones(2, 3, 4))
+
+
+def test_the_losses_print_their_settings():
+    assert "lam=0.3, shared=True, reduction='mean'" in repr(GOTLoss(0.3))
+    assert "n_classes=4, mass=0.6" in repr(KeypointLoss(4))
+
+
 def batch(classes=(0, 1, 2)):
     xs, xt, logits = leaves((9, 4), (12, 4), (12, 4))
     classes = torch.tensor(classes)
@@ -199,6 +240,29 @@ def test_centres_are_moving_averages_that_survive_saving_and_rest_in_eval():
     restored.load_state_dict(torch.nn.ModuleList([loss]).state_dict())
     assert loss.eval()(*first) == restored[0].eval()(*first)
     assert_close(loss.state_dict(), saved, rtol=0, atol=0)
+
+
+def test_a_refused_state_leaves_the_centres_alone():
+    loss = KeypointLoss(4)
+    loss(*batch())
+    saved = copy.deepcopy(loss.state_dict())
+    with pytest.raises(RuntimeError, match="size mismatch"):
+        loss.load_state_dict(KeypointLoss(5).state_dict())
+    assert_close(loss.state_dict(), saved)
+
+
+def test_a_state_loads_after_a_call_in_inference_mode():
+    loss = KeypointLoss(4)
+    with torch.inference_mode():
+        loss(*batch())
+    loss.load_state_dict(KeypointLoss(4).state_dict())
+    assert not loss.seen.any()
+
+
+def test_labels_may_have_a_dtype_too_narrow_for_the_count_of_classes():
+    xs, xt, logits = leaves((3, 4), (3, 4), (3, 256))
+    ys = torch.tensor([0, 1, 255])
+    assert KeypointLoss(256)(xs, ys.byte(), xt, logits) == KeypointLoss(256)(xs, ys, xt, logits)
 
 
 def test_keypoint_loss_under_autocast():

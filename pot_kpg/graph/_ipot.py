@@ -37,7 +37,8 @@ def ipot(
     a, b : array-like, shapes (m,) and (n,)
         Weights with the same total. ``[]`` or None is uniform.
     M : array-like, shape (m, n)
-        The cost. +inf closes a pair.
+        The cost. +inf closes a pair. Do not use a huge number for that: `stopThr` is relative to
+        the range of the finite costs, so the value would be that much less exact.
     beta : float
         The weight of the proximal term, in the units of the cost. It sets the first step, and not
         the limit; any value above 0 is stable.

@@ -14,6 +14,8 @@ from ._tensors import full_precision
 class _Products(torch.autograd.Function):
     """``x xᵀ``, ``y yᵀ`` and ``x yᵀ``. Autograd would take six products and four sums backwards."""
 
+    generate_vmap_rule = True
+
     @staticmethod
     def forward(x: Tensor, y: Tensor, cross: bool) -> tuple[Tensor, Tensor, Tensor | None]:
         return x @ x.mT, y @ y.mT, x @ y.mT if cross else None

@@ -10,7 +10,7 @@ from ..problem._checks import read_choice, read_count, read_fraction, read_thres
 from ..problem._errors import name_lines
 from ._cosines import cosines
 from ._plans import proximal_plans, rank_affinity
-from ._tensors import check_tensor, full_precision, widen
+from ._tensors import check_tensor, full_precision, settings, widen
 
 _REDUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "mean": torch.mean,
@@ -68,10 +68,19 @@ class GOTLoss(torch.nn.Module):
         n_iter: int = 10,
     ) -> None:
         super().__init__()
+        if shared not in (True, False):  # such as a reduction in the wrong place
+            raise ValueError(f"shared must be True or False, got {shared!r}.")
+        for name, g in (("g1", g1), ("g2", g2)):
+            if isinstance(g, type) or not (g is None or callable(g)):
+                raise ValueError(f"{name} must be a module such as Linear(d, k), got {g!r}.")
         self.lam, self.shared = read_fraction("lam", lam), bool(shared)
         self.reduction = read_choice("reduction", reduction, _REDUCTIONS)
         self.threshold, self.n_iter = read_threshold(threshold), read_count("n_iter", n_iter)
         self.g1, self.g2 = g1, g2
+
+    def extra_repr(self) -> str:
+        """The settings, for ``print(loss)``."""
+        return settings(self, "lam", "shared", "reduction", "threshold", "n_iter")
 
     def forward(
         self,
@@ -100,7 +109,7 @@ class GOTLoss(torch.nn.Module):
         x, y = _blank(x, x_mask), _blank(y, y_mask)
         projected: Sequence[Tensor] = ()
         if self.lam > 0 and not (self.g1 is None and self.g2 is None):
-            projected = _project(self.g1, x, x_mask), _project(self.g2, y, y_mask)
+            projected = _project("g1(x)", self.g1, x, x_mask), _project("g2(y)", self.g2, y, y_mask)
         with full_precision(x):
             x, y, *projected = widen(x, y, *projected)
             a, b = _weights(x, x_mask)[:, :, None], _weights(y, y_mask)[:, None]
@@ -173,8 +182,16 @@ def _blank(tokens: Tensor, mask: Tensor | None) -> Tensor:
     return tokens if mask is None else torch.where(mask[:, :, None], tokens, 0)
 
 
-def _project(g: torch.nn.Module | None, tokens: Tensor, mask: Tensor | None) -> Tensor:
-    return tokens if g is None else _blank(g(tokens), mask)
+def _project(name: str, g: torch.nn.Module | None, tokens: Tensor, mask: Tensor | None) -> Tensor:
+    if g is None:
+        return tokens
+    if mask is not None:
+        # Padding repeats a real token. On zeros, a g that normalises would get a gradient of NaN.
+        first = mask.byte().argmax(1)[:, None, None]
+        tokens = torch.where(mask[:, :, None], tokens, tokens.detach().take_along_dim(first, 1))
+    projected = g(tokens)
+    check_tensor(name, projected, batch=len(tokens), tokens=tokens.shape[1], features=None)
+    return _blank(projected, mask)
 
 
 def _weights(tokens: Tensor, mask: Tensor | None) -> Tensor:

@@ -15,7 +15,7 @@ from ..problem._checks import (
     read_number,
     read_positive,
 )
-from ._tensors import check_tensor, full_precision, widen
+from ._tensors import check_tensor, full_precision, settings, widen
 
 
 class KeypointLoss(torch.nn.Module):
@@ -50,7 +50,8 @@ class KeypointLoss(torch.nn.Module):
     ----------
     centres : Tensor, shape (2, n_classes, features)
         A buffer with the source's and the target's moving averages. The target's follow the
-        pseudo-labels, which are the largest logits. They stay still in ``eval()``.
+        pseudo-labels, which are the largest logits. They stay still in ``eval()``. The last axis
+        is empty until the first call in training mode.
     seen : Tensor of bool, shape (2, n_classes)
         A buffer that says which centres exist.
 
@@ -87,6 +88,11 @@ class KeypointLoss(torch.nn.Module):
         self.register_buffer("centres", torch.zeros(2, self.n_classes, 0))  # widened on first use
         self.register_buffer("seen", torch.zeros(2, self.n_classes, dtype=torch.bool))
 
+    def extra_repr(self) -> str:
+        """The settings, for ``print(loss)``."""
+        names = "n_classes", "mass", "alpha", "feature_weight", "label_weight", "momentum", "rho"
+        return settings(self, *names)
+
     def forward(self, xs: Tensor, ys: Tensor, xt: Tensor, logits: Tensor) -> Tensor:
         """The loss of one pair of batches.
 
@@ -116,7 +122,7 @@ class KeypointLoss(torch.nn.Module):
         check_tensor("ys", ys, rows=len(xs))
         check_tensor("xt", xt, rows=None, features=xs.shape[1])
         check_tensor("logits", logits, rows=len(xt), n_classes=self.n_classes)
-        if ys.is_floating_point() or ys.min() < 0 or ys.max() >= self.n_classes:
+        if ys.is_floating_point() or int(ys.min()) < 0 or int(ys.max()) >= self.n_classes:
             raise ValueError(
                 f"ys must hold integer labels from 0 to {self.n_classes - 1}, got {ys.dtype} from "
                 f"{ys.min():g} to {ys.max():g}."
@@ -149,8 +155,7 @@ class KeypointLoss(torch.nn.Module):
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         saved = state.get(prefix + "centres")
-        if saved is not None:
-            self.centres = saved.new_zeros(
-                (2, self.n_classes, saved.shape[-1]), device=self.centres.device
-            )
+        if saved is not None and saved.shape[:-1] == self.centres.shape[:-1]:
+            self.centres = torch.zeros_like(saved, device=self.centres.device)
+            self.seen = self.seen.clone()  # one made in inference mode cannot be written to
         super()._load_from_state_dict(state, prefix, *rest)
