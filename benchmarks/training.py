@@ -83,7 +83,8 @@ def run_all(train, args, runs):
     """``{run: train(args, *run)}``. The last item of a run is its seed."""
     started = time.perf_counter()
     with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
-        results, seconds = zip(*pool.map(partial(_run, train, args), runs), strict=True)
+        each = pool.map if args.jobs > 1 else map
+        results, seconds = zip(*each(partial(_run, train, args), runs), strict=True)
     wall = time.perf_counter() - started
     print(f"{len(runs)} runs: {wall:.0f} s, {sum(seconds):.0f} s of processor time", flush=True)
     return dict(zip(runs, results, strict=True))
