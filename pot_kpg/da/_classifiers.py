@@ -181,11 +181,12 @@ class KeypointClassifier(_Transductive):
         a, b = (np.full(len(side), 1 / len(side)) for side in (source, target))
         recipe = Recipe("softmax", self.reg, self.rho, self.divergence)
         plan, _ = recipe.from_labels(source, target, Ys, Yt, a, b)
-        moved, labelled = Ys.any(1) & plan.any(1), Yt.any(1)
-        points = to_host("X", target.given)
+        points, labelled = to_host("X", target.given), Yt.any(1)
+        moved = np.flatnonzero(Ys.any(1) & (plan.sum(1)[: len(Ys)] > 0))
         images = barycentric_map(plan, points)[moved]
         labels = np.append(Ys[moved].argmax(1), Yt[labelled].argmax(1))
-        return plan.T @ Ys + 1e-300, (np.vstack([images, points[labelled]]), labels)
+        votes = plan.T @ np.pad(Ys, ((0, plan.shape[0] - len(Ys)), (0, 0)))  # the centres have none
+        return votes + 1e-300, (np.vstack([images, points[labelled]]), labels)
 
     def _last_step(self, rows: Array, classes: np.ndarray) -> np.ndarray:
         model: Any = self.classifier_

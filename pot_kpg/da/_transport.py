@@ -12,7 +12,7 @@ from ..problem._arrays import Array, to_host
 from ..problem._checks import read_points
 from ..problem._keypoints import read_pairs
 from ..problem._problem import fit_weights
-from ._coupling import Recipe, domain
+from ._coupling import Plan, Recipe, domain, without_centres
 from ._labels import is_continuous, one_hot
 
 
@@ -36,7 +36,8 @@ class KeypointTransport(TransformerMixin, BaseEstimator):
     Attributes
     ----------
     coupling_ : ndarray, shape (m, n)
-        The plan between the rows of Xs and Xt.
+        The plan between the rows of Xs and Xt. Above 2 ** 25 pairs (about 5800 rows a side) it is
+        a lazy plan, as in :func:`solve_sample`, and meets the marginals to 1e-4.
     xs_, xt_ : array
         The two data sets.
 
@@ -99,7 +100,7 @@ class KeypointTransport(TransformerMixin, BaseEstimator):
         else:
             Ys, classes = one_hot("ys", ys, len(source))
             Yt, _ = one_hot("yt", yt, len(target), classes)
-            plan = np.add(*recipe.from_labels(source, target, Ys, Yt, a, b))
+            plan = without_centres(*recipe.from_labels(source, target, Ys, Yt, a, b))
         self.coupling_, self.xs_, self.xt_ = plan, source.given.copy(), target.given.copy()
         self._graphs, self._target_columns = (source.graph, target.graph), _columns(Xt)
         return self
@@ -118,7 +119,7 @@ class KeypointTransport(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         rows = read_points("Xs", Xs)
         validate_data(self, Xs, reset=False, skip_check_array=True)
-        return barycentric_map(self._graphs[0].locate(rows)[0] @ self.coupling_, self.xt_)
+        return _means(self.coupling_, self.xt_, self._graphs[0].locate(rows)[0])
 
     def inverse_transform(self, Xt: Array) -> np.ndarray:
         """Map target rows into the source's space, as `transform` does the other way."""
@@ -130,7 +131,7 @@ class KeypointTransport(TransformerMixin, BaseEstimator):
             )
         if columns and self._target_columns and columns != self._target_columns:
             raise ValueError("Xt must have the columns that it had in fit, in the same order.")
-        return barycentric_map(self._graphs[1].locate(rows)[0] @ self.coupling_.T, self.xs_)
+        return _means(self.coupling_.T, self.xs_, self._graphs[1].locate(rows)[0])
 
     def transform_labels(self, ys: Array, *, continuous: bool | None = None) -> np.ndarray:
         """Carry the labels of the fitted source rows to the fitted target rows.
@@ -157,7 +158,16 @@ def _columns(X: Array) -> list:
     return list(getattr(X, "columns", []))
 
 
-def _carry(plan: np.ndarray, name: str, labels: Array, continuous: bool | None) -> np.ndarray:
+def _means(plan: Plan, X: Array, mixtures: Array) -> np.ndarray:
+    """The barycentric map of mixtures of the plan's rows."""
+    return _over(mixtures @ (plan @ to_host("X", X)), mixtures @ plan.sum(1))
+
+
+def _over(totals: np.ndarray, masses: np.ndarray) -> np.ndarray:
+    return totals / np.where(masses > 0, masses, np.nan)[:, None]
+
+
+def _carry(plan: Plan, name: str, labels: Array, continuous: bool | None) -> np.ndarray:
     if is_continuous(labels) if continuous is None else continuous:
         values = to_host(name, labels)
         if values.shape[:1] != plan.shape[1:] or not np.isfinite(values).all():
@@ -167,4 +177,5 @@ def _carry(plan: np.ndarray, name: str, labels: Array, continuous: bool | None) 
             )
         return barycentric_map(plan, values)
     Y, _ = one_hot(name, labels, plan.shape[1])
-    return barycentric_map(plan[:, Y.any(1)], Y[Y.any(1)])
+    votes = plan @ Y
+    return _over(votes, votes.sum(1))

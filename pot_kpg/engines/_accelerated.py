@@ -6,16 +6,21 @@ steps where that stalls. A small reg is approached through a ladder of larger on
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
 
+from ..blocks._placement import scanning
+from ..problem._factors import Cost, Factors
 from ..problem._options import Options, Potentials
 from ._anderson import Anderson
-from ._kernel import Kernel, Sweep
-from ._marginals import Marginal, Penalised
+from ._kernel import BaseKernel, Kernel, Sweep
+from ._marginals import Capped, Marginal, Penalised
 from ._newton import Newton, price_in_sweeps
 from ._solution import Solution, finite_range
+from ._streaming import StreamedKernel
 
 _MAX_ITER = 10_000
 _FIRST_RUNG = 256  # the cost's range over the largest reg of a ladder
@@ -27,24 +32,41 @@ _PATIENCE = 30  # Newton steps without progress
 class Scaler:
     """Solves one problem at one reg after another, within one budget of iterations."""
 
-    def __init__(self, cost: np.ndarray, rows: Marginal, columns: Marginal, options: Options):
+    def __init__(
+        self,
+        cost: Cost,
+        rows: Marginal,
+        columns: Marginal,
+        options: Options,
+        kernel: Callable[[Any, Marginal, Marginal], BaseKernel] = Kernel,
+    ):
         # Newton's system is as large as the second side, so that is made the smaller one.
         self._order = 1 if cost.shape[0] >= cost.shape[1] else -1
-        self._kernel = Kernel(
+        if isinstance(cost, Factors) and isinstance(rows, Capped) != isinstance(columns, Capped):
+            self._order = -1 if isinstance(rows, Capped) else 1  # which saves a pass
+        self._kernel = kernel(
             cost if self._order == 1 else cost.T, *(rows, columns)[:: self._order]
         )
         self._options, self._budget = options, options.max_iter or _MAX_ITER
         self.low, high = finite_range(cost)
         reach = high - self.low
         strengths = [side.strength for side in (rows, columns) if isinstance(side, Penalised)]
-        if strengths and cost.max() == np.inf:  # then the potentials can grow with the penalties
-            reach = max(reach, *strengths)
+        if strengths and isinstance(cost, np.ndarray) and cost.max() == np.inf:
+            reach = max(reach, *strengths)  # the potentials can grow with the penalties
         self.first_reg = reach / _FIRST_RUNG
-        self.niter = 0
+        self.errors: list[float] = []
+
+    @property
+    def niter(self) -> int:
+        return len(self.errors)
 
     @property
     def exhausted(self) -> bool:
         return self.niter >= self._budget
+
+    @property
+    def misled(self) -> bool:
+        return self._kernel.misled
 
     def descend(self, ladder: Iterable[tuple[float, float]]) -> Iterator[tuple[float, Sweep]]:
         """Solve for each ``(reg, tol)``, starting on the line through the last two solutions."""
@@ -70,10 +92,10 @@ class Scaler:
 
     def solution(self, sweep: Sweep, tol: float, final: bool = True) -> Solution:
         """A `final` plan takes the kernel's memory."""
-        plan = self._kernel.plan(sweep, out=self._kernel.matrix if final else None)
+        plan = self._kernel.plan(sweep, final)
         u, v = self._kernel.potentials(sweep)[:: self._order]
         plan = plan if self._order == 1 else plan.T
-        return Solution(plan, u, v, self.niter, sweep.err, sweep.err <= tol)
+        return Solution(plan, u, v, self.niter, sweep.err, sweep.err <= tol, tuple(self.errors))
 
     def _converge(
         self,
@@ -85,9 +107,10 @@ class Scaler:
         give_up_above: float = math.inf,
     ) -> Sweep:
         kernel, anderson, newton = self._kernel, Anderson(len(g)), None
-        price = price_in_sweeps(kernel.cost.shape)
+        price, streams = price_in_sweeps(kernel.cost.shape), isinstance(kernel, StreamedKernel)
         sweep = kernel.rebuild(f, g, reg)
-        self.niter += not self.exhausted
+        if not self.exhausted:
+            self.errors.append(sweep.err)
         if not sweep.err <= give_up_above:
             return sweep
         lowest, idle = [sweep.err], 0
@@ -95,14 +118,14 @@ class Scaler:
             if kernel.is_stale(sweep):
                 sweep = kernel.rebuild(*kernel.potentials(sweep), reg)
                 anderson.forget()
-            if newton is None and _sweeps_left(lowest, tol) > 6 * price:
-                newton = Newton()
+            if newton is None and (streams or _sweeps_left(lowest, tol) > 6 * price):
+                newton = Newton(tol)
             before, sweep = sweep, (newton or anderson).step(kernel, sweep)
             advanced = sweep.err < 0.9 * lowest[-1] or sweep.value > before.value + before.noise
             idle = 0 if advanced or newton is None else idle + 1
             lowest.append(min(lowest[-1], sweep.err))
-            self.niter += 1
-            if self.niter % 10 == 0:
+            self.errors.append(sweep.err)
+            if self.niter % 10 == 0 or streams:
                 self._report(reg, sweep)
         self._report(reg, sweep)
         return sweep
@@ -111,16 +134,25 @@ class Scaler:
         self._options.report(f"iteration {self.niter:5d}  reg {reg:.2e}  error {sweep.err:.2e}")
 
 
-def solve_entropic(
-    cost: np.ndarray, rows: Marginal, columns: Marginal, options: Options
-) -> Solution:
+def solve_entropic(cost: Cost, rows: Marginal, columns: Marginal, options: Options) -> Solution:
     """Minimise ``<P, cost> + reg * sum(P log P - P)`` with what the two marginals ask.
 
     The plan's mass should be of the order of 1, and each point must have an open pair.
     """
-    scaler, reg = Scaler(cost, rows, columns, options), options.reg
+    if not isinstance(cost, Factors):
+        return _climb_down(Scaler(cost, rows, columns, options), options)
+    with ExitStack() as stack:
+
+        def kernel(cost: Factors, rows: Marginal, columns: Marginal) -> StreamedKernel:
+            scanner = stack.enter_context(scanning(cost, options, "iteration"))
+            return StreamedKernel(scanner, rows, columns, options.tol)
+
+        return _climb_down(Scaler(cost, rows, columns, options, kernel), options)
+
+
+def _climb_down(scaler: Scaler, options: Options) -> Solution:
     # A margin, so that rounding in the plan's sums cannot carry its error past the tolerance.
-    tol = 0.99 * options.tol
+    reg, tol = options.reg, 0.99 * options.tol
     with np.errstate(all="ignore"):  # a trial step may overflow, and is then turned down
         sweep = None if options.start is None else scaler.resume(options.start, reg, tol)
         if sweep is None:
@@ -129,7 +161,11 @@ def solve_entropic(
                 first *= _RUNG
             rungs = itertools.takewhile(lambda rung: rung[0] > reg, ladder(first, tol))
             *_, (_, sweep) = scaler.descend([*rungs, (reg, tol)])
-        return scaler.solution(sweep, options.tol)
+        found = scaler.solution(sweep, options.tol)
+        if scaler.misled:  # then it goes on in float64
+            sweep = scaler.resume((found.u, found.v), reg, tol) or sweep._replace(err=1.0)
+            found = scaler.solution(sweep, options.tol)
+        return found
 
 
 def ladder(first_reg: float, tol: float) -> Iterator[tuple[float, float]]:

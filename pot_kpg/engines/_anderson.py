@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ._kernel import Kernel, Sweep
+from ._kernel import BaseKernel, Sweep
 
 _DEPTH = 32
 _MAX_LEAP = 30.0  # in log-scalings
@@ -18,7 +18,7 @@ class Anderson:
     def forget(self) -> None:
         self._count = 0
 
-    def step(self, kernel: Kernel, now: Sweep) -> Sweep:
+    def step(self, kernel: BaseKernel, now: Sweep) -> Sweep:
         image, residual = now.columns.scaling, now.residual
         following = kernel.sweep(image + self._leap(now)) if self._count else None
         if following is None or not following.value >= now.value - now.noise:

@@ -5,53 +5,86 @@ about 1e-14 of their range for each point, and it has no mask on dense input.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from ..problem._factors import Cost, Factors, glimpse
 from ..problem._options import Options, Potentials
+from ._shortlist import on_shortlist, suits_shortlist
 from ._simplex import network_simplex
-from ._solution import Solution, finite_range, marginal_error, reduce_cost
+from ._solution import Solution, dense, marginal_error, reduce_cost
 
 _ROUNDING = 1e-11  # of the total mass
 _MAX_REFINEMENTS = 40  # each gains at least seven of float64's 308 decimal orders
 
 
-def solve_exact(a: np.ndarray, b: np.ndarray, cost: np.ndarray, options: Options) -> Solution:
-    """Minimise ``<plan, cost>``. The totals must agree, and a plan must exist on the open pairs."""
-    reduced, u, v = reduce_cost(cost)
-    start = None if options.start is None else (options.start[0] - u, options.start[1] - v)
-    closed = reduced == np.inf
-    span = finite_range(reduced)[1] or 1.0
-    if not closed.any():
-        solution = _solve_finite(a, b, reduced, options, start)
+def solve_exact(a: np.ndarray, b: np.ndarray, cost: Cost, options: Options) -> Solution:
+    """Minimise ``<plan, cost>``. The totals must agree, and a plan must exist on the open pairs.
+
+    A dense cost is overwritten. The plan of a large problem may be a sparse matrix.
+    """
+    if isinstance(cost, Factors):
+        solution = _solve_factored(a, b, cost, options)
     else:
-        # A penalty that no mass pays has acted as a mask. The last one is more than any detour
-        # can cost, so nothing but rounding pays it.
-        for penalty in (2, 2 * min(cost.shape)):
-            solution = _solve_finite(a, b, np.minimum(reduced, penalty * span), options, start)
-            if solution.plan[closed].sum() <= 1e-15 * a.sum():
-                break
-        solution.plan[closed] = 0
+        solution = _solve_dense(a, b, cost, options)
     err = marginal_error(solution.plan, a, b)
     if not err <= _ROUNDING:
         raise RuntimeError(f"ot.emd returned a plan whose marginals are off by {err:.1e}.")
     options.report(f"network simplex: optimal, marginal error {err:.1e}")
-    return replace(solution, u=u + solution.u, v=v + solution.v, err=err)
+    return replace(solution, err=err)
+
+
+def _solve_factored(a: np.ndarray, b: np.ndarray, cost: Factors, options: Options) -> Solution:
+    span = float(np.abs(glimpse(cost)).max()) or 1.0
+    optimum = on_shortlist(a / a.sum(), b / b.sum(), cost, span, options)
+    if optimum is None:
+        raise RuntimeError(
+            "The exact lazy solver could not prove its plan optimal. Use reg > 0, or lazy=False."
+        )
+    plan, u, v = optimum
+    return Solution(plan * a.sum(), u, v, 1, err=0.0, converged=True)
+
+
+def _solve_dense(a: np.ndarray, b: np.ndarray, cost: np.ndarray, options: Options) -> Solution:
+    cost, u, v = reduce_cost(cost, out=cost)
+    start = None if options.start is None else (options.start[0] - u, options.start[1] - v)
+    span = cost.max()
+    if span < np.inf:
+        solution = _solve_finite(a, b, cost, span, options, start)
+    else:
+        closed = cost == np.inf
+        span = cost.max(where=~closed, initial=0) or 1.0
+        # A penalty that no mass pays has acted as a mask. The last one is more than any detour
+        # can cost, so nothing but rounding pays it.
+        for penalty in (2, 2 * min(cost.shape)):
+            cost[closed] = penalty * span
+            solution = _solve_finite(a, b, cost, penalty * span, options, start)
+            solution = replace(solution, plan=dense(solution.plan))
+            if solution.plan[closed].sum() <= 1e-15 * a.sum():
+                break
+        solution.plan[closed] = 0
+    return replace(solution, u=u + solution.u, v=v + solution.v)
 
 
 def _solve_finite(
-    a: np.ndarray, b: np.ndarray, cost: np.ndarray, options: Options, start: Potentials | None
+    a: np.ndarray,
+    b: np.ndarray,
+    cost: np.ndarray,
+    span: float,
+    options: Options,
+    start: Potentials | None,
 ) -> Solution:
     """Solve, then solve again on reduced costs for as long as huge entries blur the others."""
-    span = cost.max()
     plan, u, v = _solve_scaled(a, b, cost, span, options, start)
-    paid = cost[plan > 0]
-    typical = np.percentile(paid[paid > 0], 25, method="lower") if paid.any() else np.inf
+    paid = cost[(plan > 0).nonzero()]
+    paid = np.sort(paid[paid > 0])
+    typical = paid[(len(paid) - 1) // 4] if len(paid) else np.inf
     runs, shift_u, shift_v = 1, u, v
     while typical < 1e-6 * span and runs <= _MAX_REFINEMENTS:
         # Adding the potentials first cancels large opposite ones exactly.
         cost = cost - (shift_u[:, None] + shift_v)
-        blur = max(-cost.min(), cost[plan > 0].max())
+        blur = max(-cost.min(), cost[(plan > 0).nonzero()].max())
         if blur <= 1e-9 * typical:
             break
         # No cycle through a dearer pair can gain, so capping there keeps the optimum.
@@ -69,11 +102,16 @@ def _solve_scaled(
     span: float,
     options: Options,
     start: Potentials | None,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+) -> tuple[Any, np.ndarray, np.ndarray]:
     mass, span = a.sum(), span or 1.0
+    a, b = a / mass, b / b.sum()
+    if suits_shortlist(cost, options):
+        optimum = on_shortlist(a, b, cost, span, replace(options, start=start))
+        if optimum is not None:
+            return optimum[0] * mass, *optimum[1:]
     if start is not None:
         level = np.median(start[0])
         start = np.clip((start[0] - level) / span, -2, 2), np.clip((start[1] + level) / span, -2, 2)
-    plan, u, v = network_simplex(a / mass, b / b.sum(), cost / span, options.max_iter, start)
+    plan, u, v = network_simplex(a, b, cost / span, options.max_iter, start)
     plan *= mass
     return plan, u * span, v * span

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..problem._options import Options
 from ._emd import solve_exact
+from ._solution import dense
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,10 @@ def largest_flow(a: np.ndarray, b: np.ndarray, allowed: np.ndarray, slack: float
     closed = ~allowed
     # Hall's condition can only fail where a closed rectangle spans more than the whole mass.
     if (closed @ b).max() / target + (a @ closed).max() / source <= 1:
-        mass = min(source, target)
-        sent, received = a * (mass / source), b * (mass / target)
-        return Flow(sent, received, sent < a * (1 - slack), received < b * (1 - slack))
+        return open_flow(a, b, slack)
     # A spare row and a spare column take up the difference of the totals.
     cost = np.pad(closed, (0, 1), constant_values=True).astype(np.float64)
-    plan = solve_exact(np.append(a, target), np.append(b, source), cost, Options()).plan
+    plan = dense(solve_exact(np.append(a, target), np.append(b, source), cost, Options()).plan)
     flow = plan[:-1, :-1] * allowed
     sent, received = flow.sum(1), flow.sum(0)
     noise = 1e-15 * (source + target)
@@ -45,6 +44,13 @@ def largest_flow(a: np.ndarray, b: np.ndarray, allowed: np.ndarray, slack: float
         _competitors(a - sent > slack * a + noise, allowed, used),
         _competitors(b - received > slack * b + noise, allowed.T, used.T),
     )
+
+
+def open_flow(a: np.ndarray, b: np.ndarray, slack: float) -> Flow:
+    """The same where no closed pair stands in the way."""
+    mass = min(a.sum(), b.sum())
+    sent, received = (w * (mass / w.sum()) if mass else 0 * w for w in (a, b))
+    return Flow(sent, received, sent < a * (1 - slack), received < b * (1 - slack))
 
 
 def _competitors(short: np.ndarray, allowed: np.ndarray, used: np.ndarray) -> np.ndarray:
@@ -64,5 +70,5 @@ def smallest_mass(
     """The least mass of a plan within the weights that serves the forced points in full."""
     cost = np.pad(np.where(allowed, 1.0, np.inf), (0, 1))
     cost[:-1, -1][forced[0]] = cost[-1, :-1][forced[1]] = np.inf
-    plan = solve_exact(np.append(a, b.sum()), np.append(b, a.sum()), cost, Options()).plan
+    plan = dense(solve_exact(np.append(a, b.sum()), np.append(b, a.sum()), cost, Options()).plan)
     return float(plan[:-1, :-1].sum())

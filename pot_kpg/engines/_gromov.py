@@ -1,8 +1,8 @@
 """Descent on a Gromov-Wasserstein objective, given a solver for its linear problem.
 
-The exact form is Frank-Wolfe (A-17 to A-20) on POT's conditional gradient and line search. POT's
-own GW solvers take no mask, and they stop on the change of the objective, which says nothing about
-stationarity.
+The exact form is Frank-Wolfe (A-17 to A-20) with the exact line search of ``ot.gromov``. POT's own
+GW solvers take no mask, keep plans dense, and stop on the change of the objective, which says
+nothing about stationarity.
 """
 
 from collections.abc import Callable
@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 import scipy.optimize
+import scipy.sparse
 from ot.gromov import solve_partial_gromov_linesearch
-from ot.optim import generic_conditional_gradient
 
 from ..problem._arrays import NUMPY
 from ..problem._options import Options
 from ._hull import Hull
 from ._quadratic import Quadratic
-from ._solution import Solution
+from ._solution import Solution, dense, inner
 
 _MAX_ITER = 10_000
 _MAX_SHORT_STEPS = 100  # that stop short of their vertex, before the hull takes over
@@ -41,12 +41,17 @@ class Descent:
     """
 
     def __init__(
-        self, objective: Quadratic, couplings: Couplings, plan: np.ndarray, options: Options
+        self,
+        objective: Quadratic,
+        couplings: Couplings,
+        plan: Any,
+        bend: np.ndarray,
+        options: Options,
     ) -> None:
         self._objective, self._couplings, self._options = objective, couplings, options
         self._inner = replace(options, max_iter=None, tol=options.tol / 100, verbose=False)
         self._limit = options.max_iter or _MAX_ITER
-        self.plan, self.bend = plan, objective.bend(plan)
+        self.plan, self.bend = plan, bend
         self.loss: list[float] = []
         self.gap, self._stationary = np.inf, False
         self._record(self._value())
@@ -74,63 +79,46 @@ class Descent:
         self._options.report(f"step {len(self.loss):5d}  objective {value:.9e}")
         self.loss.append(float(value))
 
-    def _aim(self, gradient: np.ndarray) -> np.ndarray:
+    def _aim(self, gradient: np.ndarray) -> Any:
         """Solve the linear problem at the current plan, and measure the gap."""
         self._target = self._couplings.solve(gradient, self._inner)
         self._inner = replace(self._inner, start=(self._target.u, self._target.v))
-        self.gap = max(float(np.vdot(gradient, self.plan - self._target.plan)), 0.0)
+        self.gap = max(inner(self.plan - self._target.plan, gradient), 0.0)
         scale = self._objective.scale(self.plan)
         self._enough = self._options.tol * scale + _ROUNDING * (scale + abs(self.loss[-1]))
-        self._stationary, self._aimed = self.gap <= self._enough, True
+        self._stationary = self.gap <= self._enough
         return self._target.plan
 
     def _frank_wolfe_steps(self) -> None:
         objective, short_steps = self._objective, 0
-
-        def lp_solver(a: None, b: None, gradient: np.ndarray) -> tuple[np.ndarray, dict]:
-            return self._aim(gradient), {}
-
-        def line_search(_: Any, plan: np.ndarray, delta: np.ndarray, *__: Any) -> tuple:
-            nonlocal short_steps
-            vertex_bend, before = objective.bend(self._target.plan), self.loss[-1]
-            # This line search holds for any marginals and for directed graphs.
-            length, _, value, bend = solve_partial_gromov_linesearch(
-                plan, delta, before, self.bend, vertex_bend, objective.linear, 1, nx=NUMPY
-            )
+        while True:
+            vertex, before = self._aim(self.bend + objective.linear), self.loss[-1]
+            delta = vertex - self.plan
+            if not delta.max() > 0:
+                return
+            # From a vertex, few rows change. From inside, the vertex is the sparser of the two.
+            if scipy.sparse.issparse(delta):
+                vertex_bend = objective.bend(delta)
+                vertex_bend += self.bend
+            else:
+                vertex_bend = objective.bend(vertex)
+            length, value = _line_search(delta, before, self.bend, vertex_bend, objective.linear)
             short_steps += length < 1
             # At a saddle the gap is 0, and yet the step can gain.
             done = self._stationary and before - value <= self._enough
             if done or value >= before or self._exhausted or short_steps > _MAX_SHORT_STEPS:
-                return 0.0, 1, before, self.bend  # an unchanged value ends POT's loop
-            self.plan, self.bend = plan + length * delta, bend
-            self._aimed = False
+                return
+            if length < 1:
+                vertex = self.plan + length * delta
+                vertex_bend = self.bend + length * (vertex_bend - self.bend)
+            self.plan, self.bend = vertex, vertex_bend
             self._record(min(self._value(), before))  # a running sum keeps the start's rounding
-            return length, 1, self.loss[-1], bend
-
-        generic_conditional_gradient(
-            a=None,
-            b=None,
-            M=objective.linear,
-            f=lambda plan: self.loss[-1] - np.vdot(plan, objective.linear),
-            df=lambda plan: self.bend,
-            reg1=1,
-            reg2=None,
-            lp_solver=lp_solver,
-            line_search=line_search,
-            G0=self.plan,
-            numItermax=np.inf,
-            stopThr=0,
-            stopThr2=np.finfo(float).smallest_subnormal,
-            nx=NUMPY,
-        )
 
     def _hull_steps(self) -> None:
         hull = None
-        if not self._aimed:  # POT's loop ended on a step too small to change the value
-            self._aim(self.bend + self._objective.linear)
         while not (self._stationary or self._exhausted):
-            hull = hull or Hull(self._objective, self.plan)
-            self.plan = hull.extend(self._target.plan)
+            hull = hull or Hull(self._objective, dense(self.plan))
+            self.plan = hull.extend(dense(self._target.plan))
             self.bend = self._objective.bend(self.plan)
             self._record(self._value())
             self._aim(self.bend + self._objective.linear)
@@ -151,6 +139,18 @@ class Descent:
             self._record(self._value())
         # With entropy, the gap is reg times the KL divergence from the linear problem's plan.
         self.gap = reg * max(float(np.vdot(self.plan, _log(self.plan) - _log(target))), 0.0)
+
+
+def _line_search(delta: Any, value: float, *matrices: np.ndarray) -> tuple[float, float]:
+    """The best length and its value, from the bends at both ends and the linear cost."""
+    if scipy.sparse.issparse(delta):  # only the entries that change count
+        entries = delta.tocoo()
+        delta, matrices = entries.data, tuple(M[entries.row, entries.col] for M in matrices)
+    # This line search holds for any marginals and for directed graphs.
+    length, _, value, _ = solve_partial_gromov_linesearch(
+        delta, delta, value, *matrices, 1, nx=NUMPY
+    )
+    return length, value
 
 
 def _entropic_step(plan: np.ndarray, target: np.ndarray, curvature: float) -> float:

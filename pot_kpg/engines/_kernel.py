@@ -1,6 +1,7 @@
 """A Gibbs kernel that gives log-domain results at the price of matrix-vector products."""
 
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
@@ -22,6 +23,16 @@ class Sweep(NamedTuple):
     received: np.ndarray  # the column sums of the plan before the columns respond
     err: float
     value: float  # the dual objective over reg, up to a constant; a plain iteration raises it
+    blur: float  # the relative error of the kernel's sums, beyond float64's; it is part of `err`
+
+    @classmethod
+    def of(
+        cls, start: np.ndarray, rows: Response, columns: Response, log_sums: np.ndarray, blur: float
+    ) -> "Sweep":
+        received = np.exp(start + log_sums)
+        err = np.abs(received - columns.marginal).sum() / rows.marginal.sum() + blur
+        value = rows.value + columns.value - columns.marginal.sum()
+        return cls(start, rows, columns, received, float(err), float(value), blur)
 
     @property
     def residual(self) -> np.ndarray:
@@ -31,18 +42,47 @@ class Sweep(NamedTuple):
     def noise(self) -> float:
         """How far rounding can move `value`."""
         sides = self.rows, self.columns
-        return 1e-14 * sum(side.marginal @ (1 + np.abs(side.scaling)) for side in sides)
+        size = sum(side.marginal @ (1 + np.abs(side.scaling)) for side in sides)
+        return 1e-14 * size + self.blur * self.received.sum()
 
 
-class Kernel:
+class BaseKernel(ABC):
     """``exp((f + g - cost) / reg)`` for base potentials f and g, between two marginals."""
 
-    def __init__(self, cost: np.ndarray, rows: Marginal, columns: Marginal) -> None:
+    base: tuple[np.ndarray, np.ndarray]
+    reg: float
+    misled = False  # whether a plan has shown that the iteration's precision was too low
+
+    def __init__(self, cost: Any, rows: Marginal, columns: Marginal) -> None:
         self.cost, self.sides = cost, (rows, columns)
+
+    @abstractmethod
+    def rebuild(self, f: np.ndarray, g: np.ndarray, reg: float) -> Sweep:
+        """Take new base potentials, and iterate once from them."""
+
+    @abstractmethod
+    def sweep(self, start: np.ndarray) -> Sweep: ...
+
+    @abstractmethod
+    def plan(self, sweep: Sweep, final: bool = False) -> Any:
+        """The plan whose rows have responded to ``sweep.start``. A `final` one ends the kernel."""
+
+    def potentials(self, sweep: Sweep) -> tuple[np.ndarray, np.ndarray]:
+        return self.base[0] + self.reg * sweep.rows.scaling, self.base[1] + self.reg * sweep.start
+
+    def is_stale(self, sweep: Sweep) -> bool:
+        """Whether the scalings have grown so much that they belong in the base potentials."""
+        return np.abs(sweep.rows.scaling).max() + np.abs(sweep.start).max() > _MAX_DRIFT
+
+
+class Kernel(BaseKernel):
+    """The kernel as a matrix."""
+
+    def __init__(self, cost: np.ndarray, rows: Marginal, columns: Marginal) -> None:
+        super().__init__(cost, rows, columns)
         self.matrix = np.empty_like(cost)
 
     def rebuild(self, f: np.ndarray, g: np.ndarray, reg: float) -> Sweep:
-        """Take new base potentials, and iterate once from them."""
         # Adding the potentials first cancels large opposite ones exactly.
         exponent = np.add(f[:, None], g, out=self.matrix)
         exponent -= self.cost
@@ -60,20 +100,10 @@ class Kernel:
     def sweep(self, start: np.ndarray) -> Sweep:
         rows, _ = self._respond(0, start)
         columns, log_sums = self._respond(1, rows.scaling)
-        received = np.exp(start + log_sums)
-        err = np.abs(received - columns.marginal).sum() / rows.marginal.sum()
-        value = rows.value + columns.value - columns.marginal.sum()
-        return Sweep(start, rows, columns, received, float(err), float(value))
+        return Sweep.of(start, rows, columns, log_sums, blur=0.0)
 
-    def potentials(self, sweep: Sweep) -> tuple[np.ndarray, np.ndarray]:
-        return self.base[0] + self.reg * sweep.rows.scaling, self.base[1] + self.reg * sweep.start
-
-    def is_stale(self, sweep: Sweep) -> bool:
-        """Whether the scalings have grown so much that they belong in the base potentials."""
-        return np.abs(sweep.rows.scaling).max() + np.abs(sweep.start).max() > _MAX_DRIFT
-
-    def plan(self, sweep: Sweep, out: np.ndarray | None = None) -> np.ndarray:
-        """The plan whose rows have responded to ``sweep.start``."""
+    def plan(self, sweep: Sweep, final: bool = False) -> np.ndarray:
+        out = self.matrix if final else None
         if self.is_stale(sweep):
             exponent = self._exponent(0, slice(None), sweep.start) + sweep.rows.scaling[:, None]
             return np.exp(exponent, out=out)

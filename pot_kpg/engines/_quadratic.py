@@ -3,8 +3,13 @@
 POT's ``gwloss`` assumes that the marginals are the weights, which is wrong for partial plans.
 """
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse
+
+from ..problem._factors import slices, spread
+from ._solution import inner
 
 
 class Quadratic:
@@ -17,32 +22,37 @@ class Quadratic:
         self._C1, self._C2 = C1 - centre, C2 - centre
         self._squares = [np.square(C) for C in (self._C1, self._C2)]
         self._symmetric = all(_is_symmetric(C) for C in (self._C1, self._C2))
-        first = _factorise(self._C1) if self._symmetric else None
-        second = _factorise(self._C2) if first else None
-        self._factors = (first, second) if first and second else None
+        self._factors = [_factorise(C) if self._symmetric else None for C in (self._C1, self._C2)]
 
-    def bend(self, plan: np.ndarray) -> np.ndarray:
-        """The gradient of ``alpha * GW``. It is linear in the plan."""
-        C1, C2, moved = self._C1, self._C2, _compress(plan)
-        if self._factors:
-            (Q1, B1), (Q2, B2) = self._factors
-            gradient = Q1 @ ((-4 * self.alpha * B1 @ (moved @ Q2)) @ B2)
-        elif self._symmetric:
-            gradient = C1 @ (moved @ C2)
-            gradient *= -4 * self.alpha
-        else:
-            gradient = -2 * self.alpha * (C1 @ (moved @ C2.T) + C1.T @ (moved @ C2))
-        source, target = self._spreads(plan)
-        gradient += self.alpha * source[:, None]
-        gradient += self.alpha * target
-        return gradient
+    def bend(self, plan: Any, product: tuple[np.ndarray, np.ndarray] | None = None) -> np.ndarray:
+        """The gradient of ``alpha * GW`` at the plan, plus the outer `product` if one is given.
 
-    def value(self, plan: np.ndarray, bend: np.ndarray) -> float:
-        return float(np.vdot(plan, bend) / 2 + np.vdot(plan, self.linear))
+        It is linear in the plan, and is found as one matrix product of the least inner size.
+        """
+        (C1, C2), sent, received = (self._C1, self._C2), plan.sum(1), plan.sum(0)
+        plan, parts = _compress(plan), []
+        for A, B in [(C1, C2)] if self._symmetric else [(C1, C2.T), (C1.T, C2)]:
+            parts.append(self._through(A, plan, B))
+            if product is not None:
+                parts.append(((A @ product[0])[:, None], (product[1] @ B)[None]))
+        if product is not None:
+            sent, received = (
+                sent + product[0] * product[1].sum(),
+                received + product[1] * product[0].sum(),
+            )
+        source, target = self._spreads(sent, received)
+        lefts, rights = zip(*parts, strict=True)
+        left = np.column_stack([*lefts, source, np.ones_like(source)])
+        left[:, :-2] *= -4 if self._symmetric else -2
+        left *= self.alpha
+        return left @ np.vstack([*rights, np.ones_like(target), target])
 
-    def scale(self, plan: np.ndarray) -> float:
+    def value(self, plan: Any, bend: np.ndarray) -> float:
+        return inner(plan, bend) / 2 + inner(plan, self.linear)
+
+    def scale(self, plan: Any) -> float:
         """The size of the objective's terms, which no shift of the inputs changes."""
-        return float(self._size(plan) + np.vdot(plan, self.linear - self._lowest))
+        return self._size(plan) + max(inner(plan, self.linear) - self._lowest * plan.sum(), 0)
 
     def distortion(self, plan: np.ndarray, bend: np.ndarray) -> float:
         """``alpha * GW(plan)``: never negative, and exactly 0 for an isometry."""
@@ -62,30 +72,47 @@ class Quadratic:
             2 * self.alpha * (self._C2 * np.outer(q, q) - plan.T @ self._C1 @ plan),
         )
 
-    def _spreads(self, plan: np.ndarray) -> list[np.ndarray]:
-        marginals = plan.sum(1), plan.sum(0)
-        return [S @ p + p @ S for S, p in zip(self._squares, marginals, strict=True)]
+    def _through(self, A: np.ndarray, plan: Any, B: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Two factors of ``A @ plan @ B``."""
+        rows = np.flatnonzero(np.diff(plan.indptr) if scipy.sparse.issparse(plan) else plan.any(1))
+        first, second = self._factors
+        if first and second and len(rows) > min(len(first[1]), len(second[1])):
+            return first[0] @ (first[1] @ (plan @ second[0])), second[1]
+        return (A, plan @ B) if len(rows) == len(A) else (A.take(rows, axis=1), plan[rows] @ B)
 
-    def _size(self, plan: np.ndarray) -> float:
-        source, target = self._spreads(plan)
-        return self.alpha * float(plan.sum(1) @ source + plan.sum(0) @ target) / 2
+    def _spreads(self, *marginals: np.ndarray) -> list[np.ndarray]:
+        sides = zip(self._squares, marginals, strict=True)
+        return [2 * (S @ p) if self._symmetric else S @ p + p @ S for S, p in sides]
+
+    def _size(self, plan: Any) -> float:
+        sent, received = plan.sum(1), plan.sum(0)
+        source, target = self._spreads(sent, received)
+        return self.alpha * float(sent @ source + received @ target) / 2
 
 
 def _is_symmetric(C: np.ndarray) -> bool:
-    return bool(np.abs(C - C.T).max() <= 1e-14 * np.abs(C).max())
+    noise = 1e-14 * max(C.max(), -C.min())
+    strips = (C[rows, rows.start :] - C[rows.start :, rows].T for rows in slices(len(C), 64))
+    return all(np.abs(strip).max() <= noise for strip in strips)
 
 
 def _factorise(C: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     """``C = Q @ B`` to rounding, if C is large and of low rank, as squared distances often are."""
     if len(C) < 600:
         return None
-    sketch = C @ np.random.default_rng(0).normal(size=(len(C), len(C) // 10))
+    seen = spread(len(C), min(len(C) // 8, 400))
+    rank = np.linalg.matrix_rank(C[np.ix_(seen, seen)], hermitian=True)
+    if rank > len(seen) - 8:
+        return None
+    sketch = C @ np.random.default_rng(0).normal(size=(len(C), rank + 12))
     Q, probes = np.linalg.qr(sketch[:, 4:])[0], sketch[:, :4]
     if np.linalg.norm(probes - Q @ (Q.T @ probes)) > 1e-13 * np.linalg.norm(probes):
         return None
     return Q, Q.T @ C
 
 
-def _compress(plan: np.ndarray) -> np.ndarray | scipy.sparse.csr_array:
+def _compress(plan: Any) -> Any:
+    if scipy.sparse.issparse(plan):
+        return plan
     sparse = plan.size > 10_000 and np.count_nonzero(plan) < 0.02 * plan.size
     return scipy.sparse.csr_array(plan) if sparse else plan

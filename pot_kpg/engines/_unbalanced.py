@@ -12,7 +12,7 @@ from ..problem._options import Options
 from ._accelerated import Scaler, ladder
 from ._emd import solve_exact
 from ._marginals import Fixed, Marginal, Penalised, kl_divergence
-from ._solution import Solution
+from ._solution import Solution, dense
 
 _MAX_RUNGS = 60
 
@@ -48,9 +48,8 @@ def solve_exact_unbalanced(
     assert best is not None
     sent, received = best.plan.sum(1), best.plan.sum(0)
     block = np.ix_(sent > 0, received > 0)
-    best.plan[block] = solve_exact(
-        sent[sent > 0], received[received > 0], cost[block], Options()
-    ).plan
+    joined = solve_exact(sent[sent > 0], received[received > 0], cost[block], Options())
+    best.plan[block] = dense(joined.plan)
     return best
 
 

@@ -114,7 +114,7 @@ def graph_ot(
         linear = [*costs[:-1], replace(costs[-1], weight=lam)]
         quadratic = [replace(graph, weight=1 - lam) for graph in graphs if lam < 1]
         problem = replace(state(a, b, K, linear, {}, quadratic), output=output)
-        return minimise(problem, read_sample_options(problem, reg, max_iter, tol))
+        return minimise(problem, read_sample_options(reg, max_iter, tol))
 
     nodes = solve(lam if shared or C is None else 1)
     links = nodes if shared or C is None else solve(0)

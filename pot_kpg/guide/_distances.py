@@ -7,21 +7,27 @@ import numpy as np
 import ot
 
 from ..problem._arrays import Array, backend_of, is_tensor, to_host
+from ..problem._factors import Factors
 from ._callables import pairwise
 
 Metric: TypeAlias = str | Callable
 POWERS = {"sqeuclidean": 2, "euclidean": 1, "minkowski": 1}  # ot.dist's minkowski has p = 2
 
 
-def squared_distances(X: Array, Y: Array) -> Array:
+def distance_factors(X: Array, Y: Array) -> Factors:
     """``|x - y|²`` as one matrix product, about a common centre so that offsets do not cancel."""
     nx = backend_of(X)
     centre = nx.mean(nx.detach(Y), axis=0)
-    X, Y = X - centre, Y - centre
-    x, y = (nx.einsum("ij,ij->i", Z, Z)[:, None] for Z in (X, Y))
-    left = nx.concatenate([X, x, 0 * x + 1], axis=1)
-    right = nx.concatenate([-2 * Y, 0 * y + 1, y], axis=1)
-    squares = left @ right.T
+
+    def with_norms(Z: Array, sign: float, order: int) -> Array:
+        squares = nx.einsum("ij,ij->i", Z, Z)[:, None]
+        return nx.concatenate([sign * Z, *[squares, 0 * squares + 1][::order]], axis=1)
+
+    return Factors(with_norms(X - centre, 1, 1), with_norms(Y - centre, -2, -1))
+
+
+def squared_distances(X: Array, Y: Array) -> Array:
+    nx, squares = backend_of(X), distance_factors(X, Y)[:]
     return nx.clip(squares, 0) if is_tensor(squares) else np.maximum(squares, 0, out=squares)
 
 

@@ -1,5 +1,6 @@
 """One data set with its metric, and what is derived from it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,10 +9,15 @@ import scipy.sparse
 
 from ..problem._arrays import Array, Output, backend_of, is_tensor, to_host
 from ..problem._checks import read_finite, read_points, refuse_entries
-from ._distances import POWERS, Metric, distances
+from ..problem._factors import Factors, slices
+from ..problem._memory import require_dense
+from ..problem._options import Options
+from ._distances import POWERS, Metric, distance_factors, distances
+from ._extremes import farthest_pair, largest_distance, over_maximum
 from ._graph import NeighbourGraph
 
-_BLOCK = 2**20  # entries
+_BLOCK = 2**21  # entries of the points, at a time
+_WHOLE_SET_METRICS = ("mahalanobis", "seuclidean")  # SciPy fits them to the rows that it gets
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,7 @@ class Domain:
     given: Array  # the points, or their distance matrix if the metric is "precomputed"
     metric: Metric
     output: Output
+    lazy: Options | None = None  # how to go block by block; what is derived is then factored
 
     def __post_init__(self) -> None:
         if not isinstance(self.metric, str) and not callable(self.metric):
@@ -55,59 +62,69 @@ class Domain:
         """All distances inside the domain."""
         if self.metric == "precomputed":
             return _unit_range(f"{self.name} (precomputed)", self.points)
-        X = _in_safe_units(self.points) if self.metric in POWERS else self.points
+        require_dense(f"dist({self.name}, {self.name})", (len(self), len(self)), 2)
+        X = _safe_units(self.points)(self.points) if self.metric in POWERS else self.points
         return _unit_range(f"dist({self.name}, {self.name})", distances(X, X, self.metric))
 
     def distances_to(self, indices: np.ndarray) -> Array:
         """Some columns of `structure`. A Euclidean metric never builds the others."""
-        if not isinstance(self.metric, str) or self.metric not in POWERS:
+        if self.metric == "precomputed":
             return self.structure[:, indices]
-        X, nx = _in_safe_units(self.points), backend_of(self.points)
-        first, second = _farthest_pair(to_host(self.name, X))
-        near = distances(X, X[indices], self.metric)
-        if first == second:
-            return near
-        return near / nx.sum((X[first] - X[second]) ** 2) ** (POWERS[self.metric] / 2)
+        if not isinstance(self.metric, str) or self.metric not in POWERS:
+            return (
+                self._streamed_to(indices, self.lazy) if self.lazy else self.structure[:, indices]
+            )
+        X, nx, safe = self.points, backend_of(self.points), _safe_units(self.points)
+        host = to_host(self.name, X)
+        safe_host = _safe_units(host) if is_tensor(X) else safe
+        first, second = farthest_pair(
+            lambda rows: safe_host(host[rows]), len(X), self.lazy or Options()
+        )
+        keypoints, parts = safe(X[indices]), slices(len(X), _BLOCK // X.shape[1])
+        near = nx.concatenate([distances(safe(X[rows]), keypoints, self.metric) for rows in parts])
+        square = nx.sum((safe(X[first]) - safe(X[second])) ** 2)
+        return near / square ** (POWERS[self.metric] / 2) if square > 0 else near
+
+    def _streamed_to(self, indices: np.ndarray, options: Options) -> np.ndarray:
+        if self.metric in _WHOLE_SET_METRICS:
+            raise ValueError(
+                f"metric={self.metric!r} depends on all points at once, so it cannot go block by "
+                f'block. Standardise {self.name} first, and use "euclidean".'
+            )
+
+        def checked(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
+            return _read_distances(f"dist({self.name}, {self.name})", distances(X, Y, self.metric))
+
+        top = largest_distance(self.points, checked, options)
+        return checked(self.points, self.points[indices]) / (top if top > 0 else 1)
 
 
-def cross_distances(source: Domain, target: Domain) -> Array:
+def cross_distances(source: Domain, target: Domain) -> Array | Factors:
     """The distances between two domains with one metric, over their maximum."""
     X, Y = source.points, target.points
     if source.metric in POWERS:
-        both = _in_safe_units(backend_of(X).concatenate([X, Y]))
-        X, Y = both[: len(X)], both[len(X) :]
+        X, Y = map(_safe_units(X, Y), (X, Y))
+    if source.lazy:
+        return over_maximum(distance_factors(X, Y), source.lazy)
     return _unit_range("dist(Xs, Xt)", distances(X, Y, source.metric))
 
 
-def _in_safe_units(X: Array) -> Array:
-    """The points in units whose squares neither overflow nor vanish."""
-    nx = backend_of(X)
-    X = X - nx.detach(X)[0]
-    return X / (float(nx.max(nx.abs(nx.detach(X)))) or 1.0)
+def _safe_units(*sets: Array) -> Callable[[Array], Array]:
+    """A map into units in which the squares of these points neither overflow nor vanish."""
+    nx = backend_of(sets[0])
+    origin = nx.detach(sets[0])[0]
+    corners = [bound(nx.detach(X), axis=0) for X in sets for bound in (nx.min, nx.max)]
+    unit = max(float(nx.max(nx.abs(corner - origin))) for corner in corners) or 1.0
+    return lambda X: (X - origin) / unit
 
 
 def _unit_range(name: str, C: Array) -> Array:
     """Distances over their maximum, unless that is 0."""
+    return C / backend_of(C).max(C) if _read_distances(name, C).max() > 0 else C
+
+
+def _read_distances(name: str, C: Array) -> np.ndarray:
     host = read_finite(name, C)
-    top = host.max()
-    refuse_entries(name, host, host < -1e-6 * max(top, 1e-6), "distances, which are not negative")
-    return C / backend_of(C).max(C) if top > 0 else C
-
-
-def _farthest_pair(X: np.ndarray) -> tuple[int, int]:
-    """The ends of the diameter. Points too close to the centre to be one are skipped."""
-    X = X - X.mean(0)
-    squares = np.einsum("ij,ij->i", X, X)
-    order = np.argsort(-squares)
-    X, squares = X[order], squares[order]
-    radii, best, pair = np.sqrt(squares), 0.0, (0, 0)
-    start, size = 0, 8
-    while start < len(X) and 2 * radii[start] > np.sqrt(best):
-        stop = np.count_nonzero(radii + radii[start] >= np.sqrt(best))
-        rows = slice(start, start + size)
-        block = squares[rows, None] + squares[start:stop] - 2 * X[rows] @ X[start:stop].T
-        row, column = np.unravel_index(block.argmax(), block.shape)
-        if block[row, column] > best:
-            best, pair = block[row, column], (int(order[start + row]), int(order[start + column]))
-        start, size = start + size, max(8, min(2 * size, _BLOCK // len(X)))
-    return pair
+    negative = host < -1e-6 * max(host.max(), 1e-6)
+    refuse_entries(name, host, negative, "distances, which are not negative")
+    return host

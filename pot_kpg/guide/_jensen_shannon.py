@@ -7,11 +7,13 @@ Cholesky factorisation of k gives 10 to 35 features a coordinate for an error be
 
 import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 import scipy.linalg
 
 from ..problem._arrays import Array, backend_of, is_tensor, to_host
+from ..problem._factors import slices
 from ._distances import squared_distances
 
 _LOG_FLOOR = -32  # a score below this power of e is 0 for the wanted accuracy
@@ -22,20 +24,22 @@ _KEYPOINTS_AT_ONCE = 64  # keeps the features small beside G
 
 def jensen_shannon(source: Array, target: Array) -> Array:
     """From the logs of two sets of relations."""
-    hosts = [to_host("relations", logs).astype(np.float64) for logs in (source, target)]
+    G = None
+    for part, features in feature_maps(source, target):
+        term = squared_distances(features(source[:, part]), features(target[:, part]))
+        G = term if G is None else G + term
+    return G
+
+
+def feature_maps(source: Array, target: Array) -> list[tuple[slice, Callable[[Array], Array]]]:
+    """Groups of keypoints, and what turns the logs of a group's scores into features."""
+    hosts = [to_host("relations", logs) for logs in (source, target)]
     # In quarters of a power of e, so that similar calls find their basis in the cache.
     low = math.floor(4 * max(min(host.min() for host in hosts), _LOG_FLOOR) - 1) / 4
     high = min(math.ceil(4 * max(host.max() for host in hosts) + 1) / 4, 0)
-    basis = _basis(low, high, source.shape[1])
-    G = None
-    for start in range(0, source.shape[1], _KEYPOINTS_AT_ONCE):
-        part = np.s_[:, start : start + _KEYPOINTS_AT_ONCE]
-        term = squared_distances(
-            _features(source[part], hosts[0][part], *basis),
-            _features(target[part], hosts[1][part], *basis),
-        )
-        G = term if G is None else G + term
-    return G
+    pivots, whiten = _basis(low, high, source.shape[1])
+    features = functools.partial(_features, pivots=pivots, whiten=whiten)
+    return [(part, features) for part in slices(source.shape[1], _KEYPOINTS_AT_ONCE)]
 
 
 def _kernel(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -65,8 +69,9 @@ def _basis(low: float, high: float, n_keypoints: int) -> tuple[np.ndarray, np.nd
     return grid[pivots], scipy.linalg.solve_triangular(factor[pivots], half, lower=True).T
 
 
-def _features(logs: Array, host: np.ndarray, pivots: np.ndarray, whiten: np.ndarray) -> Array:
+def _features(logs: Array, pivots: np.ndarray, whiten: np.ndarray) -> Array:
     """Rows whose squared distances are the divergences."""
+    host = to_host("relations", logs).astype(np.float64)
     x = np.exp(np.maximum(host, 2 * _LOG_FLOOR)).reshape(-1, 1)
     parts = np.array_split(x, 1 + len(x) // _SCORES_AT_ONCE)
     features = np.concatenate([_kernel(part, pivots) @ whiten for part in parts])

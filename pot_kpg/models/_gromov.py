@@ -1,12 +1,14 @@
 """KPG-RL-GW and its partial form: the plan also preserves each domain's inner structure."""
 
 import functools
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from ..engines._gromov import Couplings, Descent
 from ..engines._quadratic import Quadratic
+from ..engines._solution import dense
 from ..problem._arrays import Array
 from ..problem._options import Options, read_options
 from ..problem._problem import read_quadratic
@@ -23,17 +25,20 @@ def minimise_quadratic(transport: Transport, options: Options, G0: Array = None)
     (C1, C2), guide = problem.structures, problem.linear_cost()
     objective = Quadratic(C1.values, C2.values, C1.weight, guide)
     couplings = Couplings(transport.solve, transport.entropy)
-    starts = (
-        default_starts(transport, objective, options) if G0 is None else [read_start(transport, G0)]
-    )
-    descents = (Descent(objective, couplings, start, options) for start in starts)
+    starts: Iterable[tuple[Array, np.ndarray]]
+    if G0 is None:
+        starts = default_starts(transport, objective, options)
+    else:
+        start = read_start(transport, G0)
+        starts = [(start, objective.bend(start))]
+    descents = (Descent(objective, couplings, *start, options) for start in starts)
     found, best = min(((d.run(), d) for d in descents), key=lambda run: run[1].loss[-1])
-    plan, pairs = found.plan, problem.keypoints
+    plan, pairs = dense(found.plan), problem.keypoints
     plan[pairs.i, pairs.j] = pairs.mass  # mixing plans rounds it
     return Outcome(
         transport,
         options,
-        replace(found, err=violation(transport, plan)),
+        replace(found, plan=plan, err=violation(transport, plan)),
         gradient=best.bend + guide,
         linear=float(np.vdot(plan, guide)),
         quadratic=objective.distortion(plan, best.bend),

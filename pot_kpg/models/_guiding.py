@@ -9,11 +9,15 @@ from ..guide._callables import pairwise
 from ..guide._distances import Metric
 from ..guide._divergences import DIVERGENCES
 from ..guide._domain import Domain
+from ..guide._factored import FACTORED
 from ..guide._relations import RELATIONS, Relations
 from ..problem._arrays import Array, Output, backend_of, is_tensor
 from ..problem._checks import read_choice, read_finite, read_positive, read_sides
 from ..problem._errors import warn
+from ..problem._factors import Factors
 from ..problem._keypoints import read_pairs
+from ..problem._memory import require_dense
+from ..problem._options import Options
 from ._gromov import kpg_rl_gw2
 
 _MAX_GW_ENTRIES = 20_000
@@ -78,14 +82,19 @@ def guiding_matrix(
     """
     output = Output.of([Xs, Xt])
     source, target = read_domains(Xs, Xt, metric, output)
+    require_dense("guiding_matrix", (len(source), len(target)), 2.5)
     return output.send(guide(source, target, K, relation, rho, divergence))
 
 
 def read_domains(
-    Xs: Array, Xt: Array, metric: Metric | tuple[Metric, Metric], output: Output
+    Xs: Array,
+    Xt: Array,
+    metric: Metric | tuple[Metric, Metric],
+    output: Output,
+    lazy: Options | None = None,
 ) -> tuple[Domain, Domain]:
     metrics, wide = read_sides("metric", metric), output.widened()
-    return Domain("Xs", Xs, metrics[0], wide), Domain("Xt", Xt, metrics[1], wide)
+    return Domain("Xs", Xs, metrics[0], wide, lazy), Domain("Xt", Xt, metrics[1], wide, lazy)
 
 
 def guide(
@@ -101,6 +110,8 @@ def guide(
     rho_s, rho_t = (read_positive("rho", side) for side in read_sides("rho", rho))
     if not callable(divergence):
         divergence = read_choice("divergence", divergence, [*DIVERGENCES, "gw"], " or a callable")
+    if source.lazy:
+        read_choice("divergence", divergence, FACTORED, " for a lazy plan, which needs G's factors")
     if divergence == "gw" and math.prod(shape) > _MAX_GW_ENTRIES:
         raise ValueError(
             f'divergence="gw" takes one solve for each entry of G, so it is limited to '
@@ -112,6 +123,10 @@ def guide(
         warn("With a single keypoint all relations are equal, so G carries no information.")
     relate = RELATIONS[read_choice("relation", relation, RELATIONS)]
     Rs, Rt = relate(source, i, rho_s), relate(target, j, rho_t)
+    if source.lazy:
+        if len(i) == 1:
+            return Factors.zeros(shape)
+        return FACTORED[str(divergence)](Rs, Rt, _accuracy(source.lazy))
     if callable(divergence):
         G = pairwise("divergence", divergence, Rs.scores, Rt.scores)
         host = read_finite("divergence(Rs, Rt)", G, shape)
@@ -121,6 +136,13 @@ def guide(
     if divergence == "gw":
         return _gromov_wasserstein(Rs, Rt, source.metric, target.metric)
     return DIVERGENCES[divergence](Rs, Rt)
+
+
+def _accuracy(options: Options) -> float:
+    """The error in G that hardly changes the plan. An error e changes an entry by e / reg."""
+    if options.method == "landmarks":
+        return 1e-5
+    return float(np.clip(options.tol * options.reg, 1e-12, 1e-5))
 
 
 def _gromov_wasserstein(Rs: Relations, Rt: Relations, *metrics: Metric) -> Array:

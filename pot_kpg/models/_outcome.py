@@ -3,18 +3,19 @@
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ParamSpec
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from ..blocks._plan import LazyPlan
 from ..engines._pot_sinkhorn import POT_METHODS
-from ..engines._solution import Solution
+from ..engines._solution import Solution, dense, inner
 from ..problem._arrays import NUMPY, Array
 from ..problem._errors import warn
 from ..problem._options import Options
-from ._transport import Transport
+from ._transport import Transport, negentropy
 
 Arguments = ParamSpec("Arguments")
 
@@ -24,7 +25,7 @@ class Outcome:
     transport: Transport
     options: Options
     found: Solution
-    gradient: np.ndarray  # of the objective in the plan, without entropy
+    gradient: Any  # of the objective in the plan, without entropy
     linear: float
     quadratic: float = 0.0
     structure_gradients: Callable[[], tuple[np.ndarray, ...]] = tuple
@@ -51,7 +52,7 @@ class Outcome:
         """The minimised objective. By the envelope theorem its gradients hold the plan fixed."""
         problem, plan, reg = self.transport.problem, self.found.plan, self.options.reg
         value = self.cost() + (reg * self.transport.entropy(plan) if reg else 0.0)
-        if problem.output.nx is NUMPY:
+        if problem.output.nx is NUMPY or isinstance(plan, LazyPlan):
             return problem.output.send(value)
         u, v = self.transport.complete(self.found.u, self.found.v, self.gradient, reg, alone=True)
         weight_gradients = self.transport.weight_gradients(u, v, self.gradient, reg)
@@ -72,6 +73,7 @@ class Outcome:
             "err": float(found.err),
             "u": send(found.u),
             "v": send(found.v),
+            **({"errors": list(found.errors)} if found.errors and not self.history else {}),
             **self.history,
         }
 
@@ -79,7 +81,12 @@ class Outcome:
 def minimise_linear(transport: Transport, options: Options) -> Outcome:
     cost = transport.problem.linear_cost()
     found = transport.solve(cost, options)
-    return Outcome(transport, options, found, cost, float(np.vdot(found.plan, cost)))
+    plan = found.plan
+    if isinstance(plan, LazyPlan):  # where mass moves, the cost is u + v - reg * log(plan)
+        paid = found.u @ plan.sum(1) + found.v @ plan.sum(0) - options.reg * negentropy(plan)
+    else:
+        paid, found = inner(plan, cost), replace(found, plan=dense(plan))
+    return Outcome(transport, options, found, cost, float(paid))
 
 
 def returns_plan(model: Callable[Arguments, Outcome]) -> Callable[Arguments, Array]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..engines._flow import largest_flow, smallest_mass
+from ..engines._flow import largest_flow, open_flow, smallest_mass
 from ..engines._marginals import Capped, Fixed, Marginal
 from ..problem._arrays import Array
 from ..problem._checks import read_number
@@ -55,14 +55,17 @@ class Partial(Transport):
             self.in_play[side] = np.flatnonzero(self.weights[side])
 
     def _most_mass(self) -> float:
-        allowed = self.allowed()
-        flow = largest_flow(*self._playing(self.weights), allowed, self.problem.rounding)
-        stuck = flow.stuck_rows, flow.stuck_columns
-        wanted = allowed[:, stuck[1]].any(1), allowed[stuck[0]].any(0)
-        opened = self.problem.allowed()
-        for side, pairs in enumerate((opened[:, self.in_play[1]], opened[self.in_play[0]].T)):
+        (a, b), slack = self._playing(self.weights), self.problem.rounding
+        if self.problem.closed is None:
+            flow = open_flow(a, b, slack)
+        else:
+            flow = largest_flow(a, b, self.allowed(), slack)
+        stuck = self.in_play[0][flow.stuck_rows], self.in_play[1][flow.stuck_columns]
+        for side in (0, 1):
+            partners = self.in_play[1 - side]
+            wanted = self.reaches(1 - side, stuck[side])[partners]
             # 1 next to a partner with mass to spare, 0 if all are fought over, and else a kink.
-            spare, calm = (pairs[:, which].any(1) for which in (stuck[1 - side], ~wanted[1 - side]))
+            spare, calm = self.reaches(side, stuck[1 - side]), self.reaches(side, partners[~wanted])
             self._growth[side][:] = spare / 2 + calm / 2
         self.settle(self._growth[0], self._growth[1], 1.0)
         return float(flow.sent.sum())

@@ -6,8 +6,10 @@ import numpy as np
 import scipy.sparse
 from ot.utils import OTResult
 
+from ..blocks._plan import LazyPlan
 from ..problem._arrays import Array, Output, backend_of, is_tensor, to_host
-from ..problem._checks import read_finite, refuse_entries
+from ..problem._checks import read_finite, refuse_entries, refuse_gradient
+from ..problem._memory import require_dense
 from ._outcome import Outcome
 
 
@@ -17,8 +19,11 @@ class Result(OTResult):
     @classmethod
     def of(cls, outcome: Outcome, converged: bool, **values: Array) -> Self:
         log = outcome.log() | {"converged": bool(converged)}
+        plan = outcome.found.plan
+        if isinstance(plan, LazyPlan):
+            values |= {"lazy_plan": plan, "sparse_plan": plan.sparse()}
         return cls(
-            plan=outcome.plan(),
+            plan=None if isinstance(plan, LazyPlan) else outcome.plan(),
             potentials=(log["u"], log["v"]),
             status="Converged" if converged else "Not converged",
             log=log,
@@ -31,19 +36,54 @@ class Result(OTResult):
         """Whether the solver met its tolerance."""
         return self.log["converged"]
 
+    @property
+    def plan(self) -> Array:
+        """The plan as an array. A lazy result builds it only from a sparse plan."""
+        if self._sparse_plan is None:
+            return self._plan
+        require_dense("The plan as an array", self._sparse_plan.shape, 1, "Use sparse_plan.")
+        return self._output.send(self._sparse_plan.toarray())
+
+    @property
+    def marginals(self) -> tuple[Array, Array]:
+        """The sums of the plan's rows, and of its columns."""
+        return self.marginal_a, self.marginal_b
+
+    @property
+    def marginal_a(self) -> Array:
+        """The sums of the plan's rows."""
+        return self._output.send(_held(self).sum(1))
+
+    @property
+    def marginal_b(self) -> Array:
+        """The sums of the plan's columns."""
+        return self._output.send(_held(self).sum(0))
+
     def push(self, v: Array) -> Array:
         """``P.T @ v``: from values of shape (m,) or (m, k) on the source to the target."""
-        return _product(self.plan.T, "v", v)
+        return self._move(_held(self).T, v)
 
     def pull(self, v: Array) -> Array:
         """``P @ v``: from values of shape (n,) or (n, k) on the target to the source."""
-        return _product(self.plan, "v", v)
+        return self._move(_held(self), v)
+
+    def _move(self, plan: Array, v: Array) -> Array:
+        return Output.of([self.potential_a], [v]).send(_product(plan, "v", v))
+
+    @property
+    def _output(self) -> Output:
+        return Output.of([self.potential_a])
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_backend": None}  # POT's torch backend does not pickle
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, _backend=backend_of(state["_plan"]))
+        self.__dict__.update(state, _backend=backend_of(state["_potentials"][0]))
+
+
+def _held(result: OTResult) -> Array:
+    """A result's plan in the form that it is held in."""
+    return result.lazy_plan if isinstance(result.lazy_plan, LazyPlan) else result.plan
 
 
 def barycentric_map(P: Array, X: Array, *, inverse: bool = False) -> Array:
@@ -55,7 +95,7 @@ def barycentric_map(P: Array, X: Array, *, inverse: bool = False) -> Array:
     Parameters
     ----------
     P : array-like, shape (m, n), or OTResult
-        A plan, dense or sparse.
+        A plan: dense, sparse or lazy.
     X : array-like, shape (n, d) or (n,)
         The target points, or any values on them. With `inverse`, the source's m points.
     inverse : bool
@@ -73,9 +113,11 @@ def barycentric_map(P: Array, X: Array, *, inverse: bool = False) -> Array:
     array([[ 1.,  3.],
            [nan, nan]])
     """
-    P = P.plan if isinstance(P, OTResult) else P
+    P = _held(P) if isinstance(P, OTResult) else P
     output = Output.of([P, X])
-    if scipy.sparse.issparse(P) and not is_tensor(X):
+    if isinstance(P, LazyPlan):
+        plan, name, entries = P, "P", np.zeros(0)
+    elif scipy.sparse.issparse(P) and not is_tensor(X):
         plan = scipy.sparse.csr_array(P, dtype=np.float64)
         name, entries = "P.data", plan.data
     else:
@@ -84,7 +126,7 @@ def barycentric_map(P: Array, X: Array, *, inverse: bool = False) -> Array:
     refuse_entries(name, entries, ~((entries >= 0) & (entries < np.inf)), "non-negative masses")
     plan = plan.T if inverse else plan
     totals = _product(plan, "X", X)
-    sent = plan.sum(1).reshape((-1,) + (1,) * (totals.ndim - 1))
+    sent = Output.of([totals]).send(plan.sum(1)).reshape((-1,) + (1,) * (totals.ndim - 1))
     nx = backend_of(totals)
     return output.send(nx.where(sent > 0, totals / nx.where(sent > 0, sent, 1.0), np.nan))
 
@@ -98,6 +140,9 @@ def _product(plan: Array, name: str, values: Array) -> Array:
         )
     refuse_entries(name, host, ~np.isfinite(host), "finite numbers")
     output = Output.of([plan], [values])
+    if isinstance(plan, LazyPlan):
+        refuse_gradient(name, values)
+        return output.send(plan @ host)
     if is_tensor(values):
         return output.send(plan) @ output.send(values)
     return plan @ output.send(host)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+import scipy.sparse
 
 from ..engines._marginals import Capped, Marginal
 from ..engines._quadratic import Quadratic
@@ -15,17 +16,25 @@ from ._transport import Transport
 
 def default_starts(
     transport: Transport, objective: Quadratic, options: Options
-) -> Iterator[np.ndarray]:
-    """The independent coupling, and the KPG-RL plan where keypoints make G a guide."""
-    options = replace(options, max_iter=None, start=None, verbose=False)
-    independent = transport.embed(transport.mass * np.outer(*map(_spread, transport.sides)))
-    if transport.problem.closed is None:
-        yield independent
-    else:  # it uses closed pairs, so take the first step from it in full
-        yield transport.solve(objective.bend(independent) + objective.linear, options).plan
+) -> Iterator[tuple[Array, np.ndarray]]:
+    """The independent coupling, and the KPG-RL plan where keypoints make G a guide; with bends."""
+    options, pairs = (
+        replace(options, max_iter=None, start=None, verbose=False),
+        transport.problem.keypoints,
+    )
+    p, q = (np.zeros(len(weights)) for weights in transport.weights)
+    p[transport.in_play[0]], q[transport.in_play[1]] = map(_spread, transport.sides)
+    pinned = scipy.sparse.csr_array((pairs.mass, (pairs.i, pairs.j)), (len(p), len(q)))
+    plan, bend = np.outer(transport.mass * p, q), objective.bend(pinned, (transport.mass * p, q))
+    plan[pairs.i, pairs.j] = pairs.mass
+    if transport.problem.closed is not None:  # it uses closed pairs, so take the first step in full
+        plan = transport.solve(bend + objective.linear, options).plan
+        bend = objective.bend(plan)
+    yield plan, bend
     guide = transport.problem.costs[0].values
-    if len(transport.problem.keypoints.i) and np.ptp(guide):
-        yield transport.solve(guide, options).plan
+    if len(pairs.i) and np.ptp(guide):
+        plan = transport.solve(guide, options).plan
+        yield plan, objective.bend(plan)
 
 
 def read_start(transport: Transport, G0: Array) -> np.ndarray:

@@ -6,18 +6,23 @@ weight. With that mass set aside, the other points form a problem without keypoi
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import scipy.sparse
 from scipy.special import xlogy
 
+from ..blocks._plan import LazyPlan
 from ..engines._linear import Engine, choose_method, solve_linear
 from ..engines._marginals import Marginal
 from ..engines._solution import Solution
 from ..problem._errors import InfeasibleError, name_lines
+from ..problem._factors import Cost, Factors, slices, take
 from ..problem._options import Options, Potentials
 from ..problem._problem import Problem
 
 LOG_ZERO = -750.0  # finite, and yet its exponential is 0
+_BLOCK = 2**16  # entries
 
 
 class Transport(ABC):
@@ -48,27 +53,36 @@ class Transport(ABC):
         """The part of the objective that depends on the marginals alone."""
         return 0.0
 
-    def solve(self, cost: np.ndarray, options: Options) -> Solution:
-        """Minimise a linear cost, which is finite everywhere."""
-        options = choose_method(options, self.balanced)
-        rows, columns = self.in_play
+    def solve(self, cost: Cost, options: Options) -> Solution:
+        """Minimise a linear cost, which is finite everywhere.
+
+        Factors give a lazy plan, and a large exact problem may give a sparse one.
+        """
+        (rows, columns), lazy = self.in_play, isinstance(cost, Factors)
+        options = choose_method(options, self.balanced, lazy)
         u, v = np.zeros(cost.shape[0]), np.zeros(cost.shape[1])
-        found = Solution(np.zeros((len(rows), len(columns))), u[rows], v[columns], 0, 0.0, True)
-        if found.plan.size:
-            block = self.block(cost)
+        if len(rows) and len(columns):
+            block = take(cost, rows, columns) if lazy else self.block(cost)
             if self.problem.closed is not None:
-                block[self.block(self.problem.closed)] = np.inf
+                np.putmask(block, self.block(self.problem.closed), np.inf)
             if options.start is not None:
                 options = replace(
                     options, start=(options.start[0][rows], options.start[1][columns])
                 )
             found = self._solve_block(block, options)
+            del block  # before the whole plan takes its room
+        else:
+            nothing = LazyPlan.of(scipy.sparse.csr_array((len(rows), len(columns))))
+            found = Solution(nothing, u[rows], v[columns], 0, 0.0, True)
         u[rows], v[columns] = found.u, found.v
         u, v = self.complete(u, v, cost, options.reg, alone=False)
-        return replace(found, plan=self.embed(found.plan), u=u, v=v)
+        plan = self.embed(found.plan)
+        if isinstance(plan, LazyPlan) and not lazy:
+            plan = plan.sparse()
+        return replace(found, plan=plan, u=u, v=v)
 
     def complete(
-        self, u: np.ndarray, v: np.ndarray, cost: np.ndarray, reg: float, alone: bool
+        self, u: np.ndarray, v: np.ndarray, cost: Cost, reg: float, alone: bool
     ) -> Potentials:
         """Extend the potentials of the points in play to the idle ones and the closed keypoints.
 
@@ -83,21 +97,41 @@ class Transport(ABC):
         self.settle(u, v, cost[pairs.i, pairs.j] + reg * floored_log(pairs.mass))
         return u, v
 
-    def block(self, matrix: np.ndarray) -> np.ndarray:
-        """A copy of the part of a matrix that joins the points in play."""
-        return matrix[self._pairs_in_play()].reshape([len(points) for points in self.in_play])
+    def block(self, matrix: Any) -> np.ndarray:
+        """A copy of the part of a dense matrix that joins the points in play."""
+        rows, columns = self.in_play
+        block = np.empty((len(rows), len(columns)), matrix.dtype)
+        for part in slices(len(rows), _BLOCK // matrix.shape[1]):
+            matrix[rows[part]].take(columns, axis=1, out=block[part], mode="clip")
+        return block
 
     def allowed(self) -> np.ndarray:
-        """The open pairs among the points in play."""
+        """The open pairs among the points in play. Without a mask it is a read-only view."""
         if self.problem.closed is None:
-            return np.ones([len(points) for points in self.in_play], dtype=bool)
+            return np.broadcast_to(True, [len(points) for points in self.in_play])
         return ~self.block(self.problem.closed)
 
-    def embed(self, block: np.ndarray) -> np.ndarray:
+    def reaches(self, side: int, partners: np.ndarray) -> np.ndarray:
+        """Whether the caller's mask leaves each point of a side a pair with one of `partners`."""
+        closed = self.problem.closed
+        if closed is None:
+            return np.full(len(self.weights[side]), len(partners) > 0)
+        return ~closed.take(partners, axis=1 - side).all(1 - side)
+
+    def embed(self, block: Any) -> Any:
         """The whole plan, from its part between the points in play."""
-        pairs = self.problem.keypoints
-        plan = np.zeros([len(weights) for weights in self.weights])
-        plan[self._pairs_in_play()] = block.ravel()
+        pairs, (rows, columns) = self.problem.keypoints, self.in_play
+        m, n = map(len, self.weights)
+        if isinstance(block, LazyPlan):
+            places = (
+                scipy.sparse.eye_array(size, format="csc")[:, points].tocsr()
+                for size, points in ((m, rows), (n, columns))
+            )
+            return block.shared_out(*places).pin(pairs.i, pairs.j, pairs.mass)
+        plan, in_play = np.zeros((m, n)), np.zeros((2, max(m, n)), dtype=bool)
+        in_play[0, rows] = in_play[1, columns] = True
+        # NumPy scatters by a mask twice as fast as by two lists of indices.
+        plan[np.outer(in_play[0, :m], in_play[1, :n])] = block.ravel()
         plan[pairs.i, pairs.j] = pairs.mass
         return plan
 
@@ -109,32 +143,30 @@ class Transport(ABC):
         u[pairs.i] = np.where(tied, price / 2, share)
         v[pairs.j] = np.where(pairs.closes_column, price - u[pairs.i], v[pairs.j])
 
-    def _pairs_in_play(self) -> np.ndarray:
-        """As a mask, which NumPy gathers and scatters twice as fast as two lists of indices."""
-        rows, columns = (np.zeros(len(weights), dtype=bool) for weights in self.weights)
-        rows[self.in_play[0]] = columns[self.in_play[1]] = True
-        return np.outer(rows, columns)
-
-    def _solve_block(self, cost: np.ndarray, options: Options) -> Solution:
+    def _solve_block(self, cost: Cost, options: Options) -> Solution:
         found = self.engine(cost, self.sides[0], self.sides[1], options)
-        np.multiply(found.plan, self.mass, out=found.plan)
+        plan = found.plan
+        plan *= self.mass
         u = found.u + options.reg * np.log(self.mass)
         # A common level, as in POT; moving it between u and v changes nothing.
-        level = (np.median(u) - np.median(found.v)) / 2
-        return replace(found, u=u - level, v=found.v + level)
+        level = (np.sort(u)[len(u) // 2] - np.sort(found.v)[len(found.v) // 2]) / 2
+        return replace(found, plan=plan, u=u - level, v=found.v + level)
 
     def _reach(
-        self, side: int, cost: np.ndarray, other: np.ndarray, partners: np.ndarray, reg: float
+        self, side: int, cost: Cost, other: np.ndarray, partners: np.ndarray, reg: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """One side's idle points, and each one's cheapest way to move mass; +inf if it has none."""
         idle = np.delete(np.arange(cost.shape[side]), self.in_play[side])
-        slack = (cost.T if side else cost)[np.ix_(idle, partners)] - other[partners]
-        if self.problem.closed is not None:
-            closed = self.problem.closed.T if side else self.problem.closed
-            slack[closed[np.ix_(idle, partners)]] = np.inf
-        if reg:
-            return idle, -reg * np.logaddexp.reduce(slack / -reg, axis=1)
-        return idle, slack.min(1, initial=np.inf)
+        reach, closed = np.empty(len(idle)), self.problem.closed
+        for part in slices(len(idle), 16 * _BLOCK // len(other)):
+            slack = ((cost.T if side else cost)[idle[part]] - other)[:, partners]
+            if closed is not None:
+                slack[(closed.T if side else closed)[idle[part]][:, partners]] = np.inf
+            if reg:
+                reach[part] = -reg * np.logaddexp.reduce(slack / -reg, axis=1)
+            else:
+                reach[part] = slack.min(1, initial=np.inf)
+        return idle, reach
 
     def _idle_potentials(
         self, side: int, idle: np.ndarray, reach: np.ndarray, own: np.ndarray, reg: float
@@ -142,9 +174,8 @@ class Transport(ABC):
         return np.where(reach < np.inf, reach, 0) + reg * LOG_ZERO
 
     def _drop_isolated_points(self) -> None:
-        if self.problem.closed is not None or not all(map(len, self.in_play)):
-            allowed = self.allowed()
-            self.in_play = [self.in_play[0][allowed.any(1)], self.in_play[1][allowed.any(0)]]
+        served = [self.reaches(side, self.in_play[1 - side]) for side in (0, 1)]
+        self.in_play = [points[ok[points]] for points, ok in zip(self.in_play, served, strict=True)]
 
     def _refuse_unserved(self, side: int, points: np.ndarray, remedy: str) -> InfeasibleError:
         """The error for points that weigh more than all the partners open to them."""
@@ -165,5 +196,8 @@ def floored_log(x: np.ndarray) -> np.ndarray:
     return np.log(x, out=np.full_like(x, LOG_ZERO), where=x > 0)
 
 
-def negentropy(x: np.ndarray) -> float:
+def negentropy(x: np.ndarray | LazyPlan) -> float:
+    if isinstance(x, LazyPlan):
+        # A pinned pair has no other mass, since it closes its row or its column.
+        return float(x.negentropy) + negentropy(x.pinned.data)
     return float(xlogy(x, x).sum())

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..engines._linear import solve_linear
+from ..blocks._plan import LazyPlan
 from ..engines._marginals import Fixed, Penalised, kl_divergence
-from ..engines._solution import Solution
+from ..engines._solution import Solution, finite_range
 from ..problem._arrays import Array
+from ..problem._factors import Cost
 from ..problem._options import Options, Potentials, read_options, read_penalties
 from ..problem._problem import Problem, read_linear
 from ._balanced import Balanced
@@ -27,7 +28,8 @@ class Unbalanced(Transport):
             return
         if max(strengths) == np.inf:
             side = strengths.index(np.inf)
-            isolated = self.in_play[side][~self.allowed().any(1 - side)]
+            points = self.in_play[side]
+            isolated = points[~self.reaches(side, self.in_play[1 - side])[points]]
             if len(isolated):
                 raise self._refuse_unserved(side, isolated, "Give that side a finite penalty.")
         self._drop_isolated_points()
@@ -38,11 +40,11 @@ class Unbalanced(Transport):
             for w, strength in zip(weights, strengths, strict=True)
         ]
 
-    def _solve_block(self, cost: np.ndarray, options: Options) -> Solution:
+    def _solve_block(self, cost: Cost, options: Options) -> Solution:
         """Solve with unit weights and a lowest cost of 0. Undoing that only rescales the plan."""
         if min(self._strengths) == np.inf:
             return super()._solve_block(cost, options)
-        reg, low, logs = options.reg, cost.min(), np.log(self._totals)
+        reg, low, logs = options.reg, finite_range(cost)[0], np.log(self._totals)
         soft = int(self._strengths[1] < self._strengths[0])  # the side that is sure to be finite
         r, r_other = self._strengths[soft], self._strengths[1 - soft]
         shrink = (r * logs[1 - soft] - (r + reg) * logs[soft] + low) / (r + r_other + reg)
@@ -57,14 +59,18 @@ class Unbalanced(Transport):
         if options.start is not None:
             start = options.start[0] - shifts[0], options.start[1] - shifts[1]
             options = replace(options, start=start)
-        found = solve_linear(cost - low, self.sides[0], self.sides[1], options)
+        found = self.engine(cost - low, self.sides[0], self.sides[1], options)
         plan = found.plan * np.exp(log_mass)
         return replace(found, plan=plan, u=found.u + shifts[0], v=found.v + shifts[1])
 
-    def _free_part(self, plan: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    def _free_part(self, plan: Array) -> tuple[Array, list[np.ndarray]]:
         """The plan without the pinned mass, and its marginals."""
-        plan, pairs = plan.copy(), self.problem.keypoints
-        plan[pairs.i, pairs.j] = 0
+        pairs = self.problem.keypoints
+        if isinstance(plan, LazyPlan):
+            plan = plan.pin(pairs.i, pairs.j, 0 * pairs.mass)
+        else:
+            plan = plan.copy()
+            plan[pairs.i, pairs.j] = 0
         return plan, [plan.sum(1), plan.sum(0)]
 
     def penalty(self, found: Solution, reg: float) -> float:

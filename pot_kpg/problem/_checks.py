@@ -95,6 +95,14 @@ def refuse_entries(name: str, array: np.ndarray, bad: np.ndarray, expected: str)
         )
 
 
+def refuse_gradient(name: str, array: Array) -> None:
+    if getattr(array, "requires_grad", False) or "Tracer" in type(array).__name__:
+        raise ValueError(
+            f"{name} asks for a gradient, which a lazy plan cannot give. Detach it, or use "
+            "lazy=False on a smaller batch."
+        )
+
+
 def read_weights(name: str, array: Array) -> np.ndarray | None:
     """Weights in float64, or None for uniform ones."""
     if array is None:

@@ -20,6 +20,7 @@ class Options:
     tol: float = 1e-9
     start: Potentials | None = None
     verbose: bool = False
+    client: Any = None  # of Dask, which then runs the passes over factors
 
     def report(self, line: str) -> None:
         if self.verbose:
@@ -27,7 +28,7 @@ class Options:
 
 
 def read_options(
-    problem: Problem,
+    problem: Problem | None,
     reg: float | None,
     method: str,
     numItermax: int | None,
@@ -42,13 +43,12 @@ def read_options(
         method=method,
         max_iter=None if numItermax is None else read_count(names[0], numItermax),
         tol=read_nonnegative(names[1], stopThr),
-        start=None if warmstart is None else _read_warmstart(warmstart, problem),
+        start=None if warmstart is None or problem is None else _read_warmstart(warmstart, problem),
         verbose=bool(verbose),
     )
 
 
 def read_sample_options(
-    problem: Problem,
     reg: float | None,
     max_iter: int | None,
     tol: float | None,
@@ -57,7 +57,7 @@ def read_sample_options(
 ) -> Options:
     """The options under the names that the solvers on points give them."""
     tol = Options.tol if tol is None else tol
-    return read_options(problem, reg, method, max_iter, tol, None, verbose, ("max_iter", "tol"))
+    return read_options(None, reg, method, max_iter, tol, None, verbose, ("max_iter", "tol"))
 
 
 def read_penalties(name: str, value: Any) -> tuple[float, float]:

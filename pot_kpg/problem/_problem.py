@@ -1,6 +1,7 @@
 """One checked, immutable problem from a solver's arguments."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -17,7 +18,9 @@ from ._checks import (
     rounding_of,
 )
 from ._errors import InfeasibleError, warn
+from ._factors import Factors
 from ._keypoints import Keypoints
+from ._memory import SOLVER_COPIES, require_dense, require_gromov
 
 _LARGEST_COST = 1e300  # leaves room for sums of costs
 
@@ -28,7 +31,7 @@ class Term:
 
     name: str
     given: Array
-    values: np.ndarray  # float64, with 0 for +inf
+    values: Any  # a float64 array with 0 for +inf, or Factors
     infinite: np.ndarray | None = None
     weight: float = 1.0
 
@@ -47,7 +50,7 @@ class Problem:
     structures: tuple[Term, ...]  # C1 and C2, or nothing
     output: Output
 
-    def linear_cost(self) -> np.ndarray:
+    def linear_cost(self) -> Any:
         """The weighted sum of the costs. It may be the caller's own array: never write to it."""
         first, *others = self.costs
         total = first.values if first.weight == 1 else first.weight * first.values
@@ -122,6 +125,7 @@ def read_quadratic(
     """The problem with the objective ``alpha * GW(P) + (1 - alpha) * <P, G>``."""
     alpha = read_fraction("alpha", alpha)
     guide = replace(read_cost("G", G), weight=1 - alpha)
+    require_gromov(guide.values.shape)
     structures = [
         Term(name, given, read_finite(name, given), weight=alpha)
         for name, given in (("C1", C1), ("C2", C2))
@@ -137,12 +141,16 @@ def read_quadratic(
 
 
 def read_cost(name: str, given: Array, shape: tuple[int, int] | None = None) -> Term:
+    if isinstance(given, Factors):
+        return Term(name, np.zeros(0), given)
     if scipy.sparse.issparse(given):
         raise ValueError(
             f"{name} is sparse, and a missing entry could mean a cost of 0 or a closed pair. "
             "Pass a dense array, with +inf on closed pairs."
         )
-    values = read_matrix(name, given, shape).astype(np.float64, copy=False)
+    values = read_matrix(name, given, shape)
+    require_dense("A dense solver", values.shape, SOLVER_COPIES)
+    values = values.astype(np.float64, copy=False)
     if values.min() >= -_LARGEST_COST and values.max() <= _LARGEST_COST:
         return Term(name, given, values)
     infinite = values == np.inf

@@ -1,0 +1,155 @@
+"""A plan that is never held as a whole."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from ot.utils import LazyTensor
+from scipy.special import xlogy
+
+from ..problem._factors import Factors, take
+from ..problem._memory import require_memory
+from ._sampling import exponentiate
+from ._scanner import Pass, Scanner, Tally
+
+
+@dataclass(frozen=True)
+class Gibbs:
+    """``exp((u[:, None] + v - cost) / reg)``."""
+
+    cost: Factors
+    u: np.ndarray
+    v: np.ndarray
+    reg: float
+
+    @property
+    def T(self) -> "Gibbs":
+        return Gibbs(self.cost.T, self.v, self.u, self.reg)
+
+    def __matmul__(self, values: np.ndarray) -> np.ndarray:
+        visit = partial(_multiply, values=values.reshape(len(values), -1))
+        product = Scanner(self.cost).run(Pass(visit, self.u, self.v, -1 / self.reg)).joined[0]
+        return product.reshape(-1, *values.shape[1:])
+
+    def part(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        cost = take(self.cost, rows, columns)[:]
+        return np.exp((self.u[rows, None] + self.v[columns] - cost) / self.reg)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class LazyPlan(LazyTensor):
+    """A plan that computes what is asked of it: ``P[rows, columns]``, ``P @ X``, ``P.T``, sums.
+
+    It is ``left @ core @ right.T + pinned``, where all but the core are sparse.
+    """
+
+    left: scipy.sparse.csr_array
+    core: Any  # a Gibbs kernel, a sparse matrix or a small dense one
+    right: scipy.sparse.csr_array
+    pinned: scipy.sparse.csr_array
+    sums: tuple[np.ndarray, np.ndarray]  # of the rows and the columns, without the pinned mass
+    negentropy: float  # sum(P log P), likewise
+
+    ndim = 2
+    dtype = np.dtype(np.float64)
+    __array_ufunc__ = None
+
+    @classmethod
+    def around(
+        cls, core: Any, sums: tuple[np.ndarray, np.ndarray], negentropy: float
+    ) -> "LazyPlan":
+        m, n = map(len, sums)
+        left, right = (scipy.sparse.eye_array(size, format="csr") for size in (m, n))
+        return cls(left, core, right, scipy.sparse.csr_array((m, n)), sums, negentropy)
+
+    @classmethod
+    def of(cls, matrix: Any) -> "LazyPlan":
+        """Of a dense or a CSR matrix."""
+        masses = matrix.data if scipy.sparse.issparse(matrix) else matrix
+        return cls.around(matrix, (matrix.sum(1), matrix.sum(0)), xlogy(masses, masses).sum())
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.pinned.shape
+
+    @property
+    def T(self) -> "LazyPlan":
+        pinned = self.pinned.T.tocsr()
+        return LazyPlan(
+            self.right, self.core.T, self.left, pinned, self.sums[::-1], self.negentropy
+        )
+
+    def sum(self, axis: int | None = None) -> Any:
+        if axis is None:
+            return self.sum(0).sum()
+        return self.sums[1 - axis % 2] + self.pinned.sum(axis)
+
+    def __matmul__(self, values: Any) -> np.ndarray:
+        values = np.asarray(values, np.float64)
+        return self.left @ (self.core @ (self.right.T @ values)) + self.pinned @ values
+
+    def __mul__(self, factor: float) -> "LazyPlan":
+        sent, received = self.sums
+        negentropy = factor * self.negentropy + xlogy(factor, factor) * sent.sum()
+        sums = factor * sent, factor * received
+        return LazyPlan(
+            factor * self.left, self.core, self.right, factor * self.pinned, sums, negentropy
+        )
+
+    def shared_out(self, rows: Any = None, columns: Any = None) -> "LazyPlan":
+        """``rows @ P @ columns.T`` for sparse matrices whose columns sum to 1.
+
+        The negentropy stays right if no two lines are merged.
+        """
+        plan = self
+        for shares in (rows, columns):
+            if shares is not None:
+                sent, received = plan.sums
+                added = xlogy(shares.data, shares.data) @ sent[shares.indices]
+                plan = LazyPlan(
+                    shares @ plan.left,
+                    plan.core,
+                    plan.right,
+                    shares @ plan.pinned,
+                    (shares @ sent, received),
+                    plan.negentropy + added,
+                )
+            plan = plan.T
+        return plan
+
+    def pin(self, i: np.ndarray, j: np.ndarray, masses: np.ndarray) -> "LazyPlan":
+        return replace(self, pinned=scipy.sparse.csr_array((masses, (i, j)), self.shape))
+
+    def sparse(self) -> scipy.sparse.csr_array | None:
+        """The whole plan, if the core is sparse."""
+        if not scipy.sparse.issparse(self.core):
+            return None
+        return scipy.sparse.csr_array(self.left @ self.core @ self.right.T + self.pinned)
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        """As in POT's lazy tensors, two lists of indices give the block between them."""
+        keys = (*key, slice(None))[:2] if isinstance(key, tuple) else (key, slice(None))
+        i, j = (np.arange(size)[part] for size, part in zip(self.shape, keys, strict=True))
+        require_memory("This part of the plan", 24 * i.size * j.size, "Take fewer rows at a time.")
+        left, right = self.left[i.ravel()], self.right[j.ravel()]
+        rows, columns = np.unique(left.indices), np.unique(right.indices)
+        if isinstance(self.core, Gibbs):
+            core = self.core.part(rows, columns)
+        else:
+            core = self.core[rows][:, columns]
+        block = left[:, rows] @ core @ right[:, columns].T + self.pinned[i.ravel()][:, j.ravel()]
+        block = block.toarray() if scipy.sparse.issparse(block) else block
+        return block.reshape(i.shape + j.shape)[()]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+    def __repr__(self) -> str:
+        return f"LazyPlan(shape={self.shape})"
+
+
+def _multiply(block: np.ndarray, rows: slice, values: np.ndarray) -> Tally:
+    shifts, _ = exponentiate(block)
+    return Tally((np.exp(shifts)[:, None] * (block @ values),))

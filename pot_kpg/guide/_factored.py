@@ -1,0 +1,69 @@
+"""G as a product of two thin matrices, for the divergences that have that form."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..problem._factors import Factors, slices
+from ..problem._memory import require_memory
+from ._jensen_shannon import feature_maps
+from ._relations import Relations
+
+_ENTRIES = 2**20  # of the features, at a time
+
+
+def _jensen_shannon(source: Relations, target: Relations, accuracy: float) -> Factors:
+    """The squared distance between features, of which only the main directions are kept."""
+    sides = source.logs, target.logs
+    groups = [
+        (part, features, *_main_directions(features, [logs[:, part] for logs in sides], accuracy))
+        for part, features in feature_maps(*sides)
+    ]
+    rank = sum(axes.shape[1] for *_, axes in groups)
+    remedy = 'Use fewer keypoints, a larger tol, or method="landmarks".'
+    needed = 20 * (rank + 2) * sum(map(len, sides))  # with the solver's copies
+    require_memory(f"A guide with {rank} columns in its factors", needed, remedy)
+    # The small terms come first, or a sum in float32 would lose them.
+    left, right = factors = [np.zeros((len(logs), rank + 2)) for logs in sides]
+    for logs, factor in zip(sides, factors, strict=True):
+        first = 0
+        for part, features, centre, axes in groups:
+            for rows in slices(len(logs), _ENTRIES // len(centre)):
+                centred = features(logs[rows, part]) - centre
+                factor[rows, -1] += np.einsum("ij,ij->i", centred, centred)
+                factor[rows, first : first + axes.shape[1]] = centred @ axes
+            first += axes.shape[1]
+    right[:, :-2] *= -2
+    left[:, -2], right[:, -2] = 1, right[:, -1]
+    right[:, -1] = 1
+    return Factors(left, right)
+
+
+def _main_directions(
+    features: Callable[[np.ndarray], np.ndarray], sides: list[np.ndarray], accuracy: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """A centre, and axes that leave the features a mean squared rest below `accuracy`."""
+    centre = features(sides[0][:: 1 + len(sides[0]) // 256]).mean(0)
+    scatter = np.zeros((len(centre), len(centre)))
+    for logs in sides:
+        for rows in slices(len(logs), _ENTRIES // len(centre)):
+            centred = features(logs[rows]) - centre
+            scatter += centred.T @ centred / len(logs)
+    variances, axes = np.linalg.eigh(scatter)
+    # Relative, since G is about to be divided by its maximum.
+    return centre, axes[:, np.cumsum(variances) > accuracy * variances.sum()]
+
+
+def _kullback_leibler(first: Relations, second: Relations) -> Factors:
+    scores = first.scores
+    return Factors(
+        np.column_stack([(scores * first.logs).sum(1), scores]),
+        np.column_stack([np.ones(len(second.logs)), -second.logs]),
+    )
+
+
+FACTORED: dict[str, Callable[[Relations, Relations, float], Factors]] = {
+    "js": _jensen_shannon,
+    "kl_st": lambda source, target, _: _kullback_leibler(source, target),
+    "kl_ts": lambda source, target, _: _kullback_leibler(target, source).T,
+}
