@@ -24,6 +24,7 @@ from .models._sample import solve_sample
 from .models._unbalanced import unbalanced_kpg_rl, unbalanced_kpg_rl2
 from .problem._errors import InfeasibleError
 from .problem._keypoints import keypoint_mask
+from .problem._memory import TooLargeError
 
 __version__ = "0.1.0"
 
@@ -33,6 +34,7 @@ __all__ = [
     "KeypointClassifier",
     "KeypointTransport",
     "OpenSetKeypointClassifier",
+    "TooLargeError",
     "audit_keypoints",
     "barycentric_map",
     "graph_ot",

@@ -231,11 +231,14 @@ def test_convergence_of_gromov_wasserstein_is_its_objective(ax):
 
 
 def test_convergence_compares_errors_with_or_without_a_history(ax):
-    plot.convergence({"converged": False, "niter": 2, "err": 0.1, "errors": [1, 0.1]}, ax=ax)
-    plot.convergence({"converged": True, "niter": 7, "err": 0.0, "errors": []}, ax=ax)
+    with pytest.warns(kpg.ConvergenceWarning):
+        stopped = kpg.solve_sample(DATA.Xs, DATA.Xt, DATA.K, reg=0.01, max_iter=3)
+    plot.convergence(stopped, ax=ax)
+    plot.convergence({"converged": True, "niter": 7, "err": 0.0}, ax=ax)
     plot.convergence({"converged": True, "niter": 3, "err": 1e-9}, ax=ax)
-    drawn = [line.get_xydata().tolist() for line in ax.lines]
-    assert drawn == [[[1, 1], [2, 0.1]], [[7, 1e-16]], [[3, 1e-9]]]
+    history, *points = (line.get_xydata().tolist() for line in ax.lines)
+    assert len(history) == 3 and history[-1] == [3, pytest.approx(stopped.log["err"])]
+    assert points == [[[7, 1e-16]], [[3, 1e-9]]]
     assert [line.get_marker() for line in ax.lines] == ["X", "o", "o"]
     assert len({line.get_color() for line in ax.lines}) == 3
     assert ax.get_yscale() == "log" and ax.get_legend() is None

@@ -39,7 +39,7 @@ SIGNATURES = {
     "barycentric_map": "P, X, *, inverse=False",
     "solve_sample": "Xs, Xt, K, a=None, b=None, *, model='rl', alpha=0.5, reg=None, mass=None, "
     f"unbalanced=None, {RELATION}, mask=None, method='auto', max_iter=None, tol=None, "
-    "verbose=False",
+    "verbose=False, lazy=False, client=None",
     "ipot": f"a, b, M, *, beta=0.5, {RUN}",
     "graph_ot": "Xs, Xt, a=None, b=None, *, lam=0.5, shared=True, threshold=0.1, K=None, "
     "guidance=0.5, projections=None, reg=None, max_iter=None, tol=None",
@@ -80,7 +80,11 @@ SIGNATURES = {
     "datasets.make_blobs": "n_per_class=20, *, noise=0.25, random_state=None",
     "datasets.make_partial_blobs": "n_per_class=10, *, noise=0.25, random_state=None",
 }
-EXCEPTIONS = {"ConvergenceWarning": UserWarning, "InfeasibleError": ValueError}
+EXCEPTIONS = {
+    "ConvergenceWarning": UserWarning,
+    "InfeasibleError": ValueError,
+    "TooLargeError": MemoryError,
+}
 
 
 def parameters(function):

@@ -65,7 +65,9 @@ def test_cross_check_shows_a_wrong_plan(monkeypatch):
 
     monkeypatch.setattr(Transport, "solve", wrong)
     row = reference.cross_check(*P.args).rows[0]
-    assert row.gap > 1e-2 and row.marginal_error > 1e-3 and row.closed_mass > 1e-3
+    allowed = kpg.keypoint_mask(P.a, P.b, P.K)
+    assert row.gap > 1e-2 and row.closed_mass == pytest.approx(1e-3 * np.sum(~allowed))
+    assert row.marginal_error == pytest.approx(2e-3 * allowed.sum() / P.a.sum())
 
 
 def test_a_large_problem_is_refused():

@@ -46,10 +46,9 @@ def draw(
     return np.bincount(i, minlength=len(kernel)), j.astype(np.int32), shares.astype(np.float32)
 
 
-def assemble(
-    counts: np.ndarray, columns: np.ndarray, shares: np.ndarray, n: int
-) -> scipy.sparse.csr_array:
+def assemble(drawn: list[np.ndarray], n: int) -> scipy.sparse.csr_array:
     """What `draw` gave for all blocks, as a matrix."""
+    counts, columns, shares = drawn
     starts = np.append(0, np.cumsum(counts)).astype(np.int32)
     return scipy.sparse.csr_array((shares, columns, starts), (len(counts), n))
 

@@ -25,7 +25,7 @@ class Tally(NamedTuple):
 
     @classmethod
     def merge(cls, tallies: Iterable["Tally"]) -> "Tally":
-        parts, total = [], 0.0
+        parts, total = [], np.zeros(())
         for tally in tallies:
             parts.append(tally.joined)
             total = total + np.asarray(tally.total, np.float64)
@@ -43,7 +43,7 @@ class Pass:
     u: np.ndarray
     v: np.ndarray
     scale: float = 1.0
-    dtype: type = np.float64
+    dtype: type[np.floating] = np.float64
 
     def over(self, cost: Cost, blocks: list[slice], threads: int) -> Iterator[Tally]:
         compute = self._factored(cost) if isinstance(cost, Factors) else self._dense(cost)

@@ -23,6 +23,7 @@ from ._solution import Solution, dense, inner
 _MAX_ITER = 10_000
 _MAX_SHORT_STEPS = 100  # that stop short of their vertex, before the hull takes over
 _ROUNDING = 1e-14  # of the objective's scale
+_TIES_UP_TO = 10_000  # pairs; a larger problem with many ties is much faster with them than without
 
 
 @dataclass(frozen=True)
@@ -81,13 +82,24 @@ class Descent:
 
     def _aim(self, gradient: np.ndarray) -> Any:
         """Solve the linear problem at the current plan, and measure the gap."""
-        self._target = self._couplings.solve(gradient, self._inner)
+        self._target = self._couplings.solve(self._untied(gradient), self._inner)
         self._inner = replace(self._inner, start=(self._target.u, self._target.v))
         self.gap = max(inner(self.plan - self._target.plan, gradient), 0.0)
         scale = self._objective.scale(self.plan)
         self._enough = self._options.tol * scale + _ROUNDING * (scale + abs(self.loss[-1]))
         self._stationary = self.gap <= self._enough
         return self._target.plan
+
+    def _untied(self, gradient: np.ndarray) -> np.ndarray:
+        """Fixed noise far below the tolerance, so that rounding does not pick among tied vertices.
+
+        They lead to different stationary points, and the value would jump with the last digit.
+        """
+        if self._options.reg or gradient.size > _TIES_UP_TO:
+            return gradient
+        typical = self._objective.scale(self.plan) / (self.plan.sum() or 1)
+        size = min(self._inner.tol, 1e-11) * typical
+        return gradient + size * np.random.default_rng(0).random(gradient.shape)
 
     def _frank_wolfe_steps(self) -> None:
         objective, short_steps = self._objective, 0

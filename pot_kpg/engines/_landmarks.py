@@ -60,7 +60,8 @@ class _Cells:
         self.shares = scipy.sparse.csr_array((shares, (np.arange(len(cells)), self._cells)))
         self.factor = self.shares.T @ cost.left
         self.marginal: Marginal = replace(side, weights=weights)
-        self.entropy, self._offsets = np.zeros(len(weights)), reg * np.log(shares)
+        self.entropy: np.ndarray = np.zeros(len(weights))
+        self._offsets = reg * np.log(shares)
         if isinstance(side, Capped):
             self.marginal = Capped(weights, side.forced[first], side.mass)
             # Partial transport has no reference measure, so a cell's inner entropy counts.

@@ -33,7 +33,7 @@ def rough_potentials(
         (log_sums,), received = scanner.run(Pass(sweep, u, v + lift, -1 / reg, np.float32))
         u, v = u - reg * log_sums, v - reg * np.log(received * n / presence)
         log_sums, *drawn = scanner.run(Pass(sample, u, v + lift, -1 / reg, np.float32)).joined
-        kernel = assemble(*drawn, n=n)
+        kernel = assemble(drawn, n)
         x, y = _balance(kernel, p, q, (q / presence).astype(np.float32))
         u, v = u + reg * (np.log(x) - log_sums), v + reg * np.log(y)
         if kernel.nnz < _SPARSE * counts.sum():

@@ -112,9 +112,8 @@ def _cheapest(
     # In a few sizes, since each size takes a call of its own. A heavy row gets more pairs.
     heaviness = 2 ** np.round(np.log2(np.maximum(weights * n, 1)))
     counts = np.minimum(_PAIRS_PER_POINT * heaviness, n).astype(int)
-    return scanner.run(Pass(partial(_pick, counts=counts, below=below), *potentials, 1 / span))[0][
-        0
-    ]
+    pick = partial(_pick, counts=counts, below=below)
+    return scanner.run(Pass(pick, *potentials, 1 / span)).joined[0]
 
 
 def _pick(prices: np.ndarray, rows: slice, counts: np.ndarray, below: float) -> Tally:

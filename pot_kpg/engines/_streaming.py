@@ -59,7 +59,7 @@ class StreamedKernel(BaseKernel):
         )
         (row_sums, *drawn), received = self._scanner.run(job(visit))
         if resample:
-            self._sampled_at, self._sample = start, assemble(*drawn, n=len(g))
+            self._sampled_at, self._sample = start, assemble(drawn, len(g))
         column_sums = np.log(np.maximum(received, 1e-300)) - start
         rows, columns = own.respond(row_sums, f, reg), other.respond(column_sums, g, reg)
         sweep = Sweep.of(start, rows, columns, column_sums, blur if rough else 0.0)

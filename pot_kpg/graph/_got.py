@@ -14,6 +14,7 @@ from ..models._result import Result
 from ..problem._arrays import Array, Output, is_tensor
 from ..problem._checks import read_finite, read_fraction, read_nonnegative, read_threshold
 from ..problem._keypoints import read_pairs
+from ..problem._memory import require_gromov
 from ..problem._options import read_sample_options
 from ..problem._problem import Term, read_cost, state
 
@@ -104,6 +105,7 @@ def graph_ot(
     output = Output.of([Xs, Xt, *(projections or ())], [a, b])
     x, y = _read_tokens("Xs", Xs, output), _read_tokens("Xt", Xt, output)
     K = np.column_stack(read_pairs([] if K is None else K, (len(x), len(y))))
+    require_gromov((len(x), len(y)))
     C = _cross_cost(x, y, projections, lam, output)
     costs = [read_cost("C", np.zeros((len(x), len(y))) if C is None else C)]
     if len(K) > 1 and guidance:

@@ -31,9 +31,12 @@ def minimise_quadratic(transport: Transport, options: Options, G0: Array = None)
     else:
         start = read_start(transport, G0)
         starts = [(start, objective.bend(start))]
-    descents = (Descent(objective, couplings, *start, options) for start in starts)
+    descents = (Descent(objective, couplings, P, bend, options) for P, bend in starts)
     found, best = min(((d.run(), d) for d in descents), key=lambda run: run[1].loss[-1])
     plan, pairs = dense(found.plan), problem.keypoints
+    if not options.reg:  # steps between vertices leave dust where no mass belongs
+        i, j = np.nonzero(plan)
+        plan[i, j] *= plan[i, j] > 1e-14 * np.minimum(problem.a[i], problem.b[j])
     plan[pairs.i, pairs.j] = pairs.mass  # mixing plans rounds it
     return Outcome(
         transport,

@@ -20,6 +20,12 @@ from ._transport import Transport, negentropy
 Arguments = ParamSpec("Arguments")
 
 
+class Log(dict[str, Any]):
+    """A solver's log. Only one method has a history of errors to plot, so that is not a key."""
+
+    errors: tuple[float, ...] = ()
+
+
 @dataclass(frozen=True)
 class Outcome:
     transport: Transport
@@ -64,18 +70,19 @@ class Outcome:
         ]
         return problem.output.attach(value, gradients)
 
-    def log(self) -> dict[str, Any]:
+    def log(self) -> Log:
         found, send = self.found, self.transport.problem.output.send
-        return {
-            "cost": self.cost(),
-            "converged": bool(found.converged),
-            "niter": int(found.niter),
-            "err": float(found.err),
-            "u": send(found.u),
-            "v": send(found.v),
-            **({"errors": list(found.errors)} if found.errors and not self.history else {}),
+        log = Log(
+            cost=self.cost(),
+            converged=bool(found.converged),
+            niter=int(found.niter),
+            err=float(found.err),
+            u=send(found.u),
+            v=send(found.v),
             **self.history,
-        }
+        )
+        log.errors = found.errors
+        return log
 
 
 def minimise_linear(transport: Transport, options: Options) -> Outcome:

@@ -18,8 +18,8 @@ class Result(OTResult):
 
     @classmethod
     def of(cls, outcome: Outcome, converged: bool, **values: Array) -> Self:
-        log = outcome.log() | {"converged": bool(converged)}
-        plan = outcome.found.plan
+        log, plan = outcome.log(), outcome.found.plan
+        log["converged"] = bool(converged)
         if isinstance(plan, LazyPlan):
             values |= {"lazy_plan": plan, "sparse_plan": plan.sparse()}
         return cls(

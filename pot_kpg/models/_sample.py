@@ -97,8 +97,8 @@ def solve_sample(
         With ``plan``, ``potentials``, ``log`` and ``value``, which is that of the solver's twin and
         differentiable in points and weights. ``value_linear`` and ``value_quad`` are its weighted
         linear and GW terms, without gradient. The result adds ``converged``, ``push(v)`` for
-        ``P.T @ v`` and ``pull(v)`` for ``P @ v``. A lazy result has ``lazy_plan``, which computes the
-        rows that are asked for. Its ``plan`` is None with `reg`; without, use ``sparse_plan``.
+        ``P.T @ v`` and ``pull(v)`` for ``P @ v``. A lazy result has ``lazy_plan``, which computes
+        the rows that are asked for. Its ``plan`` is None with `reg`; without, use ``sparse_plan``.
 
     Examples
     --------

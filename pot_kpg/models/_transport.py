@@ -62,7 +62,7 @@ class Transport(ABC):
         options = choose_method(options, self.balanced, lazy)
         u, v = np.zeros(cost.shape[0]), np.zeros(cost.shape[1])
         if len(rows) and len(columns):
-            block = take(cost, rows, columns) if lazy else self.block(cost)
+            block: Any = take(cost, rows, columns) if lazy else self.block(cost)
             if self.problem.closed is not None:
                 np.putmask(block, self.block(self.problem.closed), np.inf)
             if options.start is not None:
@@ -72,7 +72,8 @@ class Transport(ABC):
             found = self._solve_block(block, options)
             del block  # before the whole plan takes its room
         else:
-            nothing = LazyPlan.of(scipy.sparse.csr_array((len(rows), len(columns))))
+            nothing: Any = np.zeros((len(rows), len(columns)))
+            nothing = LazyPlan.of(scipy.sparse.csr_array(nothing)) if lazy else nothing
             found = Solution(nothing, u[rows], v[columns], 0, 0.0, True)
         u[rows], v[columns] = found.u, found.v
         u, v = self.complete(u, v, cost, options.reg, alone=False)
@@ -116,7 +117,7 @@ class Transport(ABC):
         closed = self.problem.closed
         if closed is None:
             return np.full(len(self.weights[side]), len(partners) > 0)
-        return ~closed.take(partners, axis=1 - side).all(1 - side)
+        return ~np.asarray(closed.take(partners, axis=1 - side).all(1 - side))
 
     def embed(self, block: Any) -> Any:
         """The whole plan, from its part between the points in play."""

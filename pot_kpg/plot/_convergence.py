@@ -86,6 +86,6 @@ def _history(log: Mapping[str, Any]) -> tuple[str, np.ndarray, np.ndarray]:
     """What the log tracks, the iterations, and its values there."""
     if len(log.get("loss", ())):
         return "objective", np.arange(len(log["loss"])), np.asarray(log["loss"])
-    errors = log.get("errors", ())
+    errors = getattr(log, "errors", ())
     steps = np.arange(len(errors)) + 1 if len(errors) else np.array([log["niter"]])
     return "error", steps, np.maximum(errors if len(errors) else [log["err"]], 1e-16)

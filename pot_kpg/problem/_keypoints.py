@@ -8,6 +8,7 @@ import numpy as np
 
 from ._arrays import Array, Output, to_host
 from ._checks import read_weights, rounding_of
+from ._memory import require_dense
 
 
 def read_pairs(K: Array, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
@@ -100,6 +101,7 @@ def keypoint_mask(a: Array, b: Array, K: Array) -> Array:
             f"{'a' if source is None else 'b'} is empty, so the size of the mask is unknown. "
             "For n uniform weights, pass ot.unif(n)."
         )
+    require_dense("keypoint_mask", (len(source), len(target)), 1 / 8)
     keypoints = Keypoints.read(K, source, target, rounding_of((a, b), (source, target)))
     allowed = keypoints.mask((len(source), len(target)))
     output = Output.of([a, b])

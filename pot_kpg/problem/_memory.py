@@ -7,7 +7,8 @@ import psutil
 
 from ._checks import read_positive
 
-_VARIABLE = "POT_KPG_MAX_MEMORY"
+_VARIABLE, _PAIRS_VARIABLE = "POT_KPG_MAX_MEMORY", "POT_KPG_MAX_REFERENCE_PAIRS"
+_PROGRAM_PAIRS, _PROGRAM_BYTES = 250_000, 4000  # the bytes are those of a pair, with entropy
 _TRIVIAL = 2**25  # bytes that are not worth asking the system about
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 SOLVER_COPIES = 5  # of the cost, beside the caller's own
@@ -36,7 +37,7 @@ def require_gromov(shape: tuple[int, ...]) -> None:
 
 
 def require_memory(what: str, needed: float, remedy: str) -> None:
-    if needed > _TRIVIAL and needed > (limit := memory_limit()):
+    if needed > _TRIVIAL and needed > (limit := _memory_limit()):
         raise TooLargeError(
             f"{what} needs about {needed / 2**30:,.2f} GiB of memory, and the limit is "
             f"{limit / 2**30:,.2f} GiB. {remedy} The limit is the free memory, unless the "
@@ -44,20 +45,36 @@ def require_memory(what: str, needed: float, remedy: str) -> None:
         )
 
 
-def memory_limit() -> float:
+def require_program(shape: tuple[int, ...]) -> None:
+    """Require that cvxpy can solve a problem, in its memory and within minutes."""
+    (m, n), limit = shape, _setting(_PAIRS_VARIABLE, "pairs") or _PROGRAM_PAIRS
+    what, remedy = f"The cvxpy reference on {m:,} x {n:,} points", "Check a subsample."
+    if m * n > limit:
+        raise TooLargeError(
+            f"{what} needs {m * n:,} variables and about {_PROGRAM_BYTES * m * n / 2**30:,.2f} GiB "
+            f"of memory, but it is limited to {limit:,.0f} pairs. {remedy} The environment "
+            f"variable {_PAIRS_VARIABLE} gives another limit."
+        )
+    require_memory(what, _PROGRAM_BYTES * m * n, remedy)
+
+
+def _setting(variable: str, unit: str) -> float | None:
+    text = os.environ.get(variable)
+    try:
+        return read_positive(variable, float(text)) if text else None
+    except ValueError:
+        raise ValueError(f"{variable} must be a number of {unit} above 0, got {text!r}.") from None
+
+
+def _memory_limit() -> float:
     """The bytes that a call may take."""
-    if text := os.environ.get(_VARIABLE):
-        try:
-            return 2**30 * read_positive(_VARIABLE, float(text))
-        except ValueError:
-            raise ValueError(
-                f"{_VARIABLE} must be a number of GiB above 0, got {text!r}."
-            ) from None
+    if chosen := _setting(_VARIABLE, "GiB"):
+        return 2**30 * chosen
     process = psutil.Process()
     held, limits = process.memory_info(), [psutil.virtual_memory().available]
     if hasattr(process, "rlimit") and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
         limits.append(cap - held.vms)
     for path in map(Path, _CONTAINER_LIMITS):
-        if os.access(path, os.R_OK) and (text := path.read_text().strip()).isdigit():
-            limits.append(int(text) - held.rss)
+        if os.access(path, os.R_OK) and (size := path.read_text().strip()).isdigit():
+            limits.append(int(size) - held.rss)
     return max(min(limits), 0)

@@ -10,10 +10,10 @@ import scipy.sparse
 
 from ..problem._checks import read_choice, read_number
 from ..problem._errors import InfeasibleError
+from ..problem._memory import require_program
 from ..problem._options import Options
 from ..problem._problem import Problem
 
-MAX_PAIRS = 250_000
 _TOLERANCES = {
     "HIGHS": {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10},
     "CLARABEL": {"tol_gap_abs": 1e-11, "tol_gap_rel": 1e-11, "tol_feas": 1e-11},
@@ -36,11 +36,7 @@ class Program(ABC):
 
     def __init__(self, problem: Problem) -> None:
         m, n = len(problem.a), len(problem.b)
-        if m * n > MAX_PAIRS:
-            raise ValueError(
-                f"The cvxpy reference is limited to {MAX_PAIRS:,} pairs, and {m} x {n} are too "
-                "many. Check a subsample."
-            )
+        require_program((m, n))
         self.problem, self.unit = problem, problem.a.sum() / max(m, n)
         self.a, self.b = problem.a / self.unit, problem.b / self.unit
         self.i, self.j = np.nonzero(problem.allowed() & np.outer(self.a > 0, self.b > 0))
@@ -82,7 +78,7 @@ class Program(ABC):
     def marginal_error(self, plan: np.ndarray) -> float:
         """The L1 violation of the constraints, over the mass."""
         self.x.value = plan[self.i, self.j] / self.unit
-        violation = sum(np.sum(constraint.violation()) for constraint in self.constraints())
+        violation = sum(np.sum(np.abs(bound.residual)) for bound in self.constraints())
         return float(violation / min(self.a.sum(), self.b.sum()))
 
     def _run(self, goal: cp.Minimize, constraints: list[cp.Constraint], options: Options) -> Answer:
