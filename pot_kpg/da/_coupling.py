@@ -138,9 +138,7 @@ class Recipe:
             reg = _AUTO_REG[self.relation.lower()]
         options = read_sample_options(reg, None, 1e-7 if rough else None)
         if len(a) * len(b) > _DENSE_UP_TO and self._has_lazy_form(G, options.reg):
-            options = replace(
-                options, tol=_LAZY_TOL, method="landmarks" if rough and LM else "auto"
-            )
+            options = replace(options, tol=_LAZY_TOL, method="landmarks" if rough else "auto")
             source, target = replace(source, lazy=options), replace(target, lazy=options)
 
         def guide_for(K: np.ndarray) -> Array:
@@ -166,9 +164,6 @@ class Recipe:
     def _has_lazy_form(self, G: Factors | None, reg: float) -> bool:
         factored = G is not None or str(self.divergence).lower() in FACTORED
         return factored and str(self.model).lower() != "gw" and (reg > 0 or self.unbalanced is None)
-
-
-LM = 1
 
 
 def without_centres(plan: Plan, shares: scipy.sparse.csr_array) -> Plan:
