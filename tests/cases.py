@@ -31,6 +31,18 @@ def draw(seed, size=9, balanced=True, masked=None, feasible=True):
     return SimpleNamespace(a=a, b=b, G=G, K=K, mask=mask, rng=rng, args=(a, b, None, G, K))
 
 
+def two_views(m, n, classes=4):
+    """Points of the same classes in two spaces, with uneven weights and one pair a class."""
+    rng = np.random.default_rng(0)
+    centres, ys, yt = 2 * rng.normal(size=(classes, 5)), np.arange(m), np.arange(n)[::-1]
+    ys, yt = ys % classes, yt % classes
+    Xs, Xt = (centres[y] + rng.normal(size=(len(y), 5)) for y in (ys, yt))
+    Xt = Xt @ np.linalg.qr(rng.normal(size=(5, 5)))[0]
+    K = np.column_stack([np.arange(classes), n - 1 - np.arange(classes)])
+    a, b = (w / w.sum() for w in (rng.random(m) + 0.5, rng.random(n) + 0.5))
+    return SimpleNamespace(Xs=Xs, Xt=Xt, ys=ys, yt=yt, K=K, a=a, b=b, args=(Xs, Xt, K, a, b))
+
+
 def some_plan(a, b, K, cost):
     """A plan that keeps the keypoints, by POT alone."""
     cost = cost.copy()

@@ -1,0 +1,54 @@
+"""Past a size, the estimators go block by block, and give what they would have given."""
+
+import pickle
+
+import numpy as np
+import pytest
+from cases import two_views
+from numpy.testing import assert_allclose
+
+import pot_kpg as kpg
+from pot_kpg.da import _coupling
+
+DATA = two_views(700, 600)
+LABELS = np.where(np.isin(np.arange(600), DATA.K[:, 1]), DATA.yt, -1)
+
+
+@pytest.fixture
+def both(monkeypatch):
+    """Calls a function as on small data, and as on large."""
+
+    def call(function):
+        dense = function()
+        monkeypatch.setattr(_coupling, "_DENSE_UP_TO", 0)
+        return dense, function()
+
+    return call
+
+
+@pytest.mark.parametrize("known", [{"K": DATA.K}, {"ys": DATA.ys, "yt": LABELS}], ids=["K", "y"])
+@pytest.mark.parametrize(
+    "options", [{}, {"relation": "softmax"}, {"mass": 0.8}, {"unbalanced": 0.5}], ids=str
+)
+def test_transport(both, known, options):
+    dense, lazy = both(lambda: kpg.KeypointTransport(**options).fit(DATA.Xs, Xt=DATA.Xt, **known))
+    lazy = pickle.loads(pickle.dumps(lazy))
+    assert not isinstance(lazy.coupling_, np.ndarray)
+    assert np.abs(lazy.coupling_[:] - dense.coupling_).sum() < 0.01
+    assert_allclose(lazy.transform(DATA.Xs + 0.01), dense.transform(DATA.Xs + 0.01), atol=0.05)
+    assert_allclose(lazy.transform_labels(DATA.ys), dense.transform_labels(DATA.ys), atol=0.02)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        kpg.KeypointClassifier(relation="softmax"),
+        kpg.OpenSetKeypointClassifier(unknown_fraction=0.2),
+        kpg.OpenSetKeypointClassifier(unknown_fraction=0.2, relation="softmax"),
+    ],
+    ids=repr,
+)
+def test_classifiers(both, estimator):
+    source = DATA.Xs, DATA.ys
+    dense, lazy = both(lambda: estimator.fit(DATA.Xt, LABELS, source=source).predict(DATA.Xt))
+    assert np.mean(dense == lazy) > 0.98

@@ -1,0 +1,152 @@
+"""Lazy results equal dense ones, which cvxpy checks, and hold no m x n array."""
+
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+from cases import assert_coupling, assert_keeps_keypoints, two_views
+from numpy.testing import assert_allclose
+
+import pot_kpg as kpg
+
+M, N = 640, 530  # more pairs than one block holds
+VARIANTS = {
+    "balanced": {},
+    "partial": {"mass": 0.7},
+    "unbalanced": {"unbalanced": 0.1},
+    "semi-relaxed": {"unbalanced": (np.inf, 0.1)},
+    "the other semi-relaxed": {"unbalanced": (0.1, np.inf)},
+    "kl_st": {"divergence": "kl_st"},
+    "kl_ts": {"divergence": "kl_ts"},
+    "cityblock": {"metric": "cityblock"},
+    "cosine": {"metric": ("cosine", "euclidean")},
+    "diffusion": {"relation": "diffusion"},
+    "kp": {"model": "kp", "alpha": 0.3},
+}
+
+
+@pytest.fixture(scope="module")
+def data():
+    return two_views(M, N)
+
+
+@pytest.fixture(scope="module", params=[None, 0.01], ids=["exact", "entropic"])
+def pair(request, data):
+    return [kpg.solve_sample(*data.args, reg=request.param, lazy=lazy) for lazy in (True, False)]
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("size", [(M, N), (N, M), (30, 20)], ids=str)
+def test_entropic_plans_equal_the_dense_ones(variant, size):
+    data = two_views(*size)
+    lazy, dense = (
+        kpg.solve_sample(*data.args, reg=0.01, lazy=lazy, **VARIANTS[variant])
+        for lazy in (True, False)
+    )
+    assert lazy.converged and lazy.plan is None
+    assert np.abs(lazy.lazy_plan[:] - dense.plan).sum() < 1e-6
+    assert_allclose([lazy.value, lazy.value_linear], [dense.value, dense.value_linear], atol=1e-8)
+
+
+@pytest.mark.parametrize("variant", ["balanced", "partial", "kl_st", "kp"])
+def test_exact_plans_are_sparse_and_optimal(variant, data):
+    lazy, dense = (
+        kpg.solve_sample(*data.args, lazy=lazy, **VARIANTS[variant]) for lazy in (True, False)
+    )
+    assert lazy.converged and lazy.sparse_plan.nnz < M + N
+    assert_allclose(lazy.value, dense.value, atol=1e-10)
+    assert_allclose(lazy.plan, dense.plan, atol=1e-12)
+
+
+@pytest.mark.parametrize("variant", ["balanced", "partial", "unbalanced"])
+@pytest.mark.parametrize("reg", [0.05, 0.005, 3e-4])
+def test_a_loose_tolerance_is_met_in_float64(variant, reg, data):
+    options = {"reg": reg, **VARIANTS[variant]}
+    lazy = kpg.solve_sample(*data.args, tol=1e-4, lazy=True, **options)
+    P, best = lazy.lazy_plan[:], kpg.solve_sample(*data.args, **options)
+    assert lazy.converged
+    assert_keeps_keypoints(P, data.a, data.b, data.K)
+    assert_allclose(lazy.marginal_a, P.sum(1), atol=1e-15)
+    assert_allclose(lazy.marginal_b, P.sum(0), atol=1e-15)
+    assert abs(lazy.value - best.value) < 1e-4
+    if variant == "balanced":
+        assert np.abs(P.sum(1) - data.a).sum() + np.abs(P.sum(0) - data.b).sum() <= 1e-4
+
+
+def test_too_few_iterations_give_a_warning(data):
+    with pytest.warns(kpg.ConvergenceWarning):
+        assert not kpg.solve_sample(*data.args, reg=0.01, lazy=True, max_iter=2).converged
+
+
+def test_values_move_as_under_the_dense_plan(pair, data):
+    lazy, dense = pair
+    for move in (
+        lambda result: result.push(data.Xs),
+        lambda result: result.pull(data.Xt[:, 0]),
+        lambda result: kpg.barycentric_map(result, data.Xt),
+        lambda result: kpg.barycentric_map(result, data.Xs, inverse=True),
+        lambda result: kpg.metrics.matching_accuracy(result, data.Xt, data.ys, data.yt),
+    ):
+        assert_allclose(move(lazy), move(dense), atol=1e-5)
+
+
+@pytest.mark.parametrize("key", [3, -1, np.s_[2:9], np.s_[:, 5], np.s_[4, 7], np.s_[[5, 1, 5]]])
+def test_indexing_is_that_of_an_array(pair, key):
+    assert_allclose(pair[0].lazy_plan[key], pair[1].plan[key], atol=1e-9, strict=True)
+
+
+def test_a_result_pickles(pair):
+    assert np.array_equal(pickle.loads(pickle.dumps(pair[0])).lazy_plan[:], pair[0].lazy_plan[:])
+
+
+def test_tensors_give_tensors_and_gradients_are_refused(data):
+    Xs, Xt = (torch.tensor(X, dtype=torch.float32) for X in (data.Xs, data.Xt))
+    result = kpg.solve_sample(Xs, Xt, data.K, reg=0.01, lazy=True)
+    assert result.value.dtype == result.push(Xs).dtype == torch.float32
+    assert_allclose(result.value, kpg.solve_sample(Xs, Xt, data.K, reg=0.01).value, rtol=1e-5)
+    with pytest.raises(ValueError, match="Xs"):
+        kpg.solve_sample(Xs.requires_grad_(), Xt, data.K, reg=0.01, lazy=True)
+
+
+@pytest.mark.parametrize("reg", [None, 0.01])
+def test_copies_zero_weights_and_units_change_nothing(reg, data):
+    Xs, a = data.Xs.copy(), data.a.copy()
+    Xs[100:400], a[400:420] = Xs[100], 0
+    a /= a.sum()
+    lazy = kpg.solve_sample(
+        1e9 * Xs + 1e10, data.Xt, data.K, 50 * a, 50 * data.b, reg=reg, lazy=True
+    )
+    dense = kpg.solve_sample(Xs, data.Xt, data.K, 50 * a, 50 * data.b, reg=reg)
+    assert_coupling(lazy.lazy_plan[:], 50 * a, 50 * data.b, data.K)
+    assert_allclose(lazy.value, dense.value, rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"model": "gw"}, "gw"),
+        ({"model": "kp", "metric": "cosine"}, "cosine"),
+        ({"mask": np.ones((M, N), bool)}, "mask"),
+        ({"unbalanced": 1}, "without reg"),
+        ({"divergence": "l1"}, "l1"),
+        ({"metric": "mahalanobis"}, "mahalanobis"),
+        ({"reg": 0.1, "method": "sinkhorn"}, "lazy"),
+        ({"client": "tcp"}, "distributed.Client"),
+    ],
+)
+def test_what_has_no_lazy_form_is_refused_by_name(options, cause, data):
+    with pytest.raises(ValueError, match=cause):
+        kpg.solve_sample(*data.args, lazy=True, **options)
+
+
+@pytest.mark.parametrize("options", [{"reg": 0.02, "tol": 1e-4}, {}], ids=["entropic", "exact"])
+def test_memory_stays_below_one_matrix_of_float32(options):
+    data = two_views(8000, 8000)
+    tracemalloc.start()
+    result = kpg.solve_sample(*data.args, lazy=True, **options)
+    result.push(data.Xs)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result.converged and peak < 4 * 8000**2
