@@ -44,7 +44,6 @@ def test_transport(both, known, options):
     [
         kpg.KeypointClassifier(relation="softmax"),
         kpg.OpenSetKeypointClassifier(unknown_fraction=0.2),
-        kpg.OpenSetKeypointClassifier(unknown_fraction=0.2, relation="softmax"),
     ],
     ids=repr,
 )

@@ -10,6 +10,7 @@ from cases import assert_coupling, assert_keeps_keypoints, two_views
 from numpy.testing import assert_allclose
 
 import pot_kpg as kpg
+from pot_kpg.engines import _streaming
 
 M, N = 640, 530  # more pairs than one block holds
 VARIANTS = {
@@ -73,6 +74,18 @@ def test_a_loose_tolerance_is_met_in_float64(variant, reg, data):
     assert abs(lazy.value - best.value) < 1e-4
     if variant == "balanced":
         assert np.abs(P.sum(1) - data.a).sum() + np.abs(P.sum(0) - data.b).sum() <= 1e-4
+
+
+def test_rows_of_very_different_scale_add_up_in_float32():
+    data = two_views(700, 600)
+    result = kpg.solve_sample(data.Xs, data.Xt, data.K, reg=0.005, tol=1e-4, lazy=True)
+    assert result.log["niter"] < 15 and np.abs(result.marginal_b - 1 / 600).sum() < 1e-4
+
+
+def test_a_plan_that_float32_got_wrong_is_finished_in_float64(data, monkeypatch):
+    monkeypatch.setattr(_streaming, "_FLOAT32", 1e-16)  # trusts float32 far too long
+    P = kpg.solve_sample(*data.args, reg=0.01, lazy=True).lazy_plan[:]
+    assert_coupling(P, data.a, data.b, data.K)
 
 
 def test_too_few_iterations_give_a_warning(data):

@@ -6,13 +6,13 @@ import numpy as np
 import scipy.sparse
 from numpy.lib.stride_tricks import sliding_window_view
 
-_FLOORS = {4: -60.0, 8: -300.0}  # of exponents, by bytes a float: subnormal floats are slow
+_FLOORS = {4: -50.0, 8: -300.0}  # of exponents, by bytes a float: subnormal floats are slow
 
 
 def exponentiate(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Exponentiate in place, each row with a shift that keeps it in range. Give shifts and sums."""
     shifts = block.max(1)
-    if np.abs(shifts).max() > 15:
+    if np.abs(shifts).max() > 15 or np.ptp(shifts) > 12:  # rows are later added up in float32
         block -= shifts[:, None]
     else:
         shifts[:] = 0

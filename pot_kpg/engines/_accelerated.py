@@ -90,6 +90,9 @@ class Scaler:
         sweep = self._converge(f, g, reg, tol, limit, give_up_above=0.5)
         return sweep if sweep.err <= tol or self.exhausted else None
 
+    def go_on(self, sweep: Sweep, tol: float) -> Sweep:
+        return self._converge(*self._kernel.potentials(sweep), self._kernel.reg, tol, self._budget)
+
     def solution(self, sweep: Sweep, tol: float, final: bool = True) -> Solution:
         """A `final` plan takes the kernel's memory."""
         plan = self._kernel.plan(sweep, final)
@@ -163,8 +166,7 @@ def _climb_down(scaler: Scaler, options: Options) -> Solution:
             *_, (_, sweep) = scaler.descend([*rungs, (reg, tol)])
         found = scaler.solution(sweep, options.tol)
         if scaler.misled:  # then it goes on in float64
-            sweep = scaler.resume((found.u, found.v), reg, tol) or sweep._replace(err=1.0)
-            found = scaler.solution(sweep, options.tol)
+            found = scaler.solution(scaler.go_on(sweep, tol), options.tol)
         return found
 
 

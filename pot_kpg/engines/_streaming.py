@@ -81,7 +81,7 @@ class StreamedKernel(BaseKernel):
             np.abs(sent - sweep.rows.marginal).sum()
             + np.abs(received - sweep.columns.marginal).sum()
         )
-        self.misled |= bool(sweep.blur and sweep.err <= self._tol < err / sent.sum())
+        self.misled |= bool(sweep.blur and max(sweep.err, err / sent.sum()) > self._tol)
         return LazyPlan.around(Gibbs(self.cost, u, v, self.reg), (sent, received), terms.sum())
 
     def _drift(self, start: np.ndarray) -> float:
@@ -115,7 +115,7 @@ def _iterate(
 
 def _lowest(block: np.ndarray) -> float:
     """The log of the smallest factor whose product with an entry is a normal float."""
-    return -27.0 if block.dtype == np.float32 else -400.0
+    return -37.0 if block.dtype == np.float32 else -400.0
 
 
 def _measure(block: np.ndarray, rows: slice) -> Tally:

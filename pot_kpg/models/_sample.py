@@ -10,7 +10,7 @@ from ..engines._linear import choose_method
 from ..guide._distances import Metric
 from ..guide._domain import Domain, cross_distances
 from ..guide._extremes import over_maximum
-from ..problem._arrays import Array, Output, backend_of
+from ..problem._arrays import Array, Output, backend_of, is_tensor, to_host
 from ..problem._checks import read_choice, read_fraction, refuse_gradient
 from ..problem._factors import Factors
 from ..problem._keypoints import read_pairs
@@ -113,6 +113,7 @@ def solve_sample(
     )
     if lazy or client is not None or options.method == "landmarks":
         options = _read_lazy(options, client, Xs=Xs, Xt=Xt, a=a, b=b)
+        Xs, Xt = (to_host("points", X) if is_tensor(X) else X for X in (Xs, Xt))
         source, target = read_domains(Xs, Xt, metric, Output.of([np.zeros(0)]), options)
     else:
         source, target = read_domains(Xs, Xt, metric, output)
