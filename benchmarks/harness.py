@@ -1,25 +1,7 @@
-"""Data, timing and printing for the benchmarks."""
+"""Timing and printing for the benchmarks."""
 
 import time
 import tracemalloc
-
-import numpy as np
-
-
-def clustered(n, classes=31, seed=0):
-    """Two samples of the same overlapping classes, seen through different random features.
-
-    The keypoints are one random pair a class.
-    """
-    rng = np.random.default_rng(seed)
-    centres, domains = rng.normal(size=(classes, 16)), []
-    for features in (128, 64):
-        labels = rng.permutation(n) % classes
-        hidden = centres[labels] + 0.6 * rng.normal(size=(n, 16))
-        X = np.tanh(hidden @ rng.normal(size=(16, features)) / 4)
-        domains.append((X, np.unique(labels, return_index=True)[1]))
-    (Xs, i), (Xt, j) = domains
-    return Xs, Xt, np.column_stack([i, j])
 
 
 def timed(function, repeats=3):

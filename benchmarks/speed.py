@@ -1,90 +1,106 @@
-"""Time against POT on the same problem: python benchmarks/speed.py [name ...]"""
+"""Time against peers on the same problem: python benchmarks/speed.py [name ...]"""
 
 import argparse
-import resource
-import warnings
+import timeit
 
 import numpy as np
 import ot
-from harness import clustered, compare, peak_megabytes, timed
+import problems
+import sinkhorn_peers
+from harness import compare, peak_megabytes, timed
 from scipy.special import softmax
+from sinkhorn_peers import marginal_error
 
 import pot_kpg as kpg
 
-N, REG, MASS = 2000, 0.005, 0.7
+N, LARGE, REG, MASS, TOL = 2000, 8000, 0.005, 0.7, 1e-6
 
 
-def problem(n=N):
+def problem(data):
     """Weights, G / G.max(), the keypoints, and the block of G between the other points."""
-    Xs, Xt, K = clustered(n)
-    G = kpg.guiding_matrix(Xs, Xt, K)
+    G, K = kpg.guiding_matrix(data.Xs, data.Xt, data.K), data.K
     G /= G.max()
-    return ot.unif(n), G, K, np.delete(np.delete(G, K[:, 0], axis=0), K[:, 1], axis=1)
+    return ot.unif(len(G)), G, K, np.delete(np.delete(G, K[:, 0], axis=0), K[:, 1], axis=1)
 
 
-def marginal_error(P):
-    return np.abs(P.sum(0) - 1 / len(P)).sum() + np.abs(P.sum(1) - 1 / len(P)).sum()
-
-
-def guide():
-    Xs, Xt, K = clustered(N)
+def guide(draw):
+    data = draw(N)
 
     def broadcast():
         Rs, Rt = (
             softmax(-C[:, keypoints] / (0.1 * C.max()), axis=1)
-            for C, keypoints in ((ot.dist(Xs), K[:, 0]), (ot.dist(Xt), K[:, 1]))
+            for C, keypoints in zip(map(ot.dist, (data.Xs, data.Xt)), data.K.T, strict=True)
         )
         p, q = Rs[:, None], Rt[None]
         log_mean = np.log((p + q) / 2)
         return (p * (np.log(p) - log_mean) + q * (np.log(q) - log_mean)).sum(-1) / 2
 
     def ours():
-        return kpg.guiding_matrix(Xs, Xt, K)
+        return kpg.guiding_matrix(data.Xs, data.Xt, data.K)
 
     exact = broadcast()
     compare("guiding_matrix", ours, broadcast, lambda G: f"error {np.abs(G - exact).max():.1e}", 5)
     print(f"    peak memory: {peak_megabytes(ours) / (exact.nbytes / 1e6):.2f} copies of G")
 
 
-def _sinkhorn(n, reg, method, limit):
-    a, G, K, _ = problem(n)
-    masked = np.where(kpg.keypoint_mask(a, a, K), G, np.inf)
+def entropic(draw):
+    for n in (N, LARGE):
+        _entropic(*problem(draw(n)))
 
-    def theirs():
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # the error that it reached is printed
-            return ot.sinkhorn(a, a, masked, reg, method, numItermax=limit, stopThr=1e-9 / n**0.5)
 
+def _entropic(a, G, K, block):
+    def report(name, solve):
+        seconds, P = timed(solve)
+        print(f"    {name:8} {seconds:8.3f} s  marginal error {marginal_error(P):.1e}", flush=True)
+        return seconds
+
+    print(f"kpg_rl at reg {REG}, n = {len(a)}, against peers on the other points")
+    ours = report("pot_kpg", lambda: kpg.kpg_rl(a, a, None, G, K, reg=REG, stopThr=TOL))
+    given = ot.unif(len(block)), block, REG, TOL
+    best = report("POT", sinkhorn_peers.pot(*given))
+    best = min(best, report("OTT-JAX", sinkhorn_peers.ott(*given)))
+    best = min(best, report("GeomLoss", sinkhorn_peers.geomloss(*given, seconds=best)))
+    print(f"    {best / ours:.2f} times as fast as the fastest")
+
+
+def small_reg(draw):
+    a, G, K, block = problem(draw(500))
     compare(
-        f"kpg_rl at reg {reg}, n = {n}, against {method}",
-        lambda: kpg.kpg_rl(a, a, None, G, K, reg=reg),
-        theirs,
+        "kpg_rl at reg 1e-4, n = 500, against sinkhorn_log",
+        lambda: kpg.kpg_rl(a, a, None, G, K, reg=1e-4),
+        sinkhorn_peers.pot(ot.unif(len(block)), block, 1e-4, 1e-9, "sinkhorn_log", 5000),
         lambda P: f"marginal error {marginal_error(P):.1e}",
-        repeats=5,
     )
 
 
-def entropic():
-    _sinkhorn(N, REG, "sinkhorn", 100_000)
+def exact(draw):
+    for n in (N, LARGE):
+        _exact(*problem(draw(n)))
 
 
-def small_reg():
-    _sinkhorn(500, 1e-4, "sinkhorn_log", 5_000)
-
-
-def exact():
-    a, G, K, block = problem()
-    pinned, rest = G[K[:, 0], K[:, 1]].sum() / N, a[len(K) :]
+def _exact(a, G, K, block):
+    n = len(a)
+    pinned, rest = G[K[:, 0], K[:, 1]].sum() / n, a[len(K) :]
     compare(
-        "exact kpg_rl, against ot.emd on the other points",
+        f"exact kpg_rl, n = {n}, against ot.emd on the other points",
         lambda: kpg.kpg_rl(a, a, None, G, K),
         lambda: ot.emd(rest, rest, block, numItermax=10**9),
-        lambda P: f"objective {np.vdot(P, G) if len(P) == N else np.vdot(P, block) + pinned:.12f}",
+        lambda P: f"objective {np.vdot(P, G) if len(P) == n else np.vdot(P, block) + pinned:.12f}",
     )
 
 
-def _partial(reg, theirs):
-    a, G, K, block = problem()
+def overhead(draw):
+    data = draw(1000)
+    a, G, K = ot.unif(50), np.ascontiguousarray(problem(data)[3][:50, :50]), [(0, 0), (1, 1)]
+    ours, theirs = (
+        min(timeit.repeat(solve, number=100, repeat=20)) * 10
+        for solve in (lambda: kpg.kpg_rl(a, a, None, G, K), lambda: ot.emd(a, a, G))
+    )
+    print(f"exact kpg_rl, n = 50: {ours:.2f} ms, and ot.emd {theirs:.2f} ms")
+
+
+def _partial(draw, reg, theirs):
+    a, G, K, block = problem(draw(N))
     pinned = G[K[:, 0], K[:, 1]].sum() / N
 
     def accuracy(P):
@@ -100,53 +116,55 @@ def _partial(reg, theirs):
     )
 
 
-def partial():
-    _partial(None, lambda a, C, m: ot.partial.partial_wasserstein(a, a, C, m, numItermax=10**9))
+def partial(draw):
+    _partial(
+        draw, None, lambda a, C, m: ot.partial.partial_wasserstein(a, a, C, m, numItermax=10**9)
+    )
 
 
-def entropic_partial():
+def entropic_partial(draw):
     # POT stops on the change of the plan. This threshold leaves it a little less exact than ours.
     solve = ot.partial.entropic_partial_wasserstein
-    _partial(REG, lambda a, C, m: solve(a, a, C, REG, m, numItermax=10_000, stopThr=1e-11))
+    _partial(draw, REG, lambda a, C, m: solve(a, a, C, REG, m, numItermax=10_000, stopThr=1e-11))
 
 
-def gromov():
-    a, G, K, _ = problem()
-    C1, C2 = (C / C.max() for C in map(ot.dist, clustered(N)[:2]))
+def gromov(draw):
+    data = draw(N)
+    a, G, K, _ = problem(data)
     closed = ~kpg.keypoint_mask(a, a, K)
+
+    def structures():
+        return [C / C.max() for C in map(ot.dist, (data.Xs, data.Xt))]
+
+    def fused(C1, C2, G):
+        return ot.gromov.fused_gromov_wasserstein(G + 10 * closed, C1, C2, numItermaxEmd=10**9)
 
     def accuracy(P):
         value = ot.gromov.gwloss(*ot.gromov.init_matrix(C1, C2, a, a), P) + np.vdot(P, G)
         return f"objective {value / 2:.10f}, mass on closed pairs {P[closed].sum():.1e}"
 
+    C1, C2 = structures()
     compare(
         "kpg_rl_gw, against POT's FGW with a penalty as the mask",
         lambda: kpg.kpg_rl_gw(a, a, C1, C2, G, K),
-        lambda: ot.gromov.fused_gromov_wasserstein(G + 10 * closed, C1, C2, numItermaxEmd=10**9),
+        lambda: fused(C1, C2, G),
+        accuracy,
+    )
+    compare(
+        "the same from points, where the peer gets its G from pot_kpg",
+        lambda: kpg.solve_sample(data.Xs, data.Xt, K, model="gw").plan,
+        lambda: fused(*structures(), problem(data)[1]),
         accuracy,
     )
 
 
-def end_to_end():
-    for reg in (REG, None):
-        for n in (500, 1000, 2000):
-            data = clustered(n)
-
-            def solve(data=data, reg=reg):
-                return kpg.solve_sample(*data, reg=reg)
-
-            seconds, megabytes = timed(solve)[0], peak_megabytes(solve)
-            process = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
-            print(
-                f"points to plan, n = {n}, reg {reg}: {seconds:.2f} s, arrays peak at "
-                f"{megabytes:.0f} MB, the process so far at {process:.0f} MB"
-            )
-
+EVERY = (guide, overhead, exact, entropic, small_reg, partial, entropic_partial, gromov)
 
 if __name__ == "__main__":
-    every = (end_to_end, guide, entropic, small_reg, exact, partial, entropic_partial, gromov)
-    benchmarks = {function.__name__: function for function in every}
+    benchmarks = {function.__name__: function for function in EVERY}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"of {', '.join(benchmarks)}; all by default")
-    for name in parser.parse_args().names or benchmarks:
-        benchmarks[name]()
+    parser.add_argument("--fashion", help="Fashion-MNIST's folder, instead of clustered data")
+    options = parser.parse_args()
+    for name in options.names or benchmarks:
+        benchmarks[name](problems.source(options.fashion))

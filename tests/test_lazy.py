@@ -82,10 +82,11 @@ def test_rows_of_very_different_scale_add_up_in_float32():
     assert result.log["niter"] < 15 and np.abs(result.marginal_b - 1 / 600).sum() < 1e-4
 
 
-def test_a_plan_that_float32_got_wrong_is_finished_in_float64(data, monkeypatch):
+@pytest.mark.parametrize("tol", [1e-9, 3e-6], ids=["stalls", "believes it is done"])
+def test_what_float32_cannot_do_is_finished_in_float64(data, tol, monkeypatch):
     monkeypatch.setattr(_streaming, "_FLOAT32", 1e-16)  # trusts float32 far too long
-    P = kpg.solve_sample(*data.args, reg=0.01, lazy=True).lazy_plan[:]
-    assert_coupling(P, data.a, data.b, data.K)
+    P = kpg.solve_sample(*data.args, reg=0.002, tol=tol, max_iter=200, lazy=True).lazy_plan[:]
+    assert np.abs(P.sum(1) - data.a).sum() + np.abs(P.sum(0) - data.b).sum() <= tol
 
 
 def test_too_few_iterations_give_a_warning(data):

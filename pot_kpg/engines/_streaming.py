@@ -14,13 +14,14 @@ from ._marginals import Capped, Marginal
 
 _PAIRS_PER_POINT = 32  # and as many again
 _FLOAT32 = 6e-8  # the relative rounding
+_PATIENCE = 20  # iterations in float32 without progress
 _FRESH = 0.3  # the mean change of the log-scalings up to which a sample still serves
 
 
 class StreamedKernel(BaseKernel):
     """An iteration is one pass over the blocks, and two where the rows are capped.
 
-    It runs in float32 until that would blur an error as small as the present one.
+    It runs in float32 until that would blur an error as small as the present one, or it stalls.
     """
 
     cost: Factors
@@ -33,7 +34,7 @@ class StreamedKernel(BaseKernel):
         self._counts = _PAIRS_PER_POINT * np.clip(rows.weights * self.cost.shape[1], 1, 16)
 
     def rebuild(self, f: np.ndarray, g: np.ndarray, reg: float) -> Sweep:
-        self.base, self.reg, self._err = (f, g), reg, np.inf
+        self.base, self.reg, self._err, self._idle = (f, g), reg, np.inf, 0
         self._sampled_at: np.ndarray | None = None
         return self.sweep(np.zeros_like(g))
 
@@ -41,7 +42,8 @@ class StreamedKernel(BaseKernel):
         (f, g), (own, other), reg = self.base, self.sides, self.reg
         size = self._size + np.abs(f).mean() + np.abs(g + reg * start).mean()
         blur = _FLOAT32 * (10 + size / reg)
-        rough = max(self._err / 10, self._tol) > 2 * blur and not self.misled
+        trusted = self._idle < _PATIENCE and not self.misled
+        rough = trusted and max(self._err / 10, self._tol) > 2 * blur
         job = partial(
             Pass, u=f, v=g + reg * start, scale=-1 / reg, dtype=np.float32 if rough else np.float64
         )
@@ -63,7 +65,9 @@ class StreamedKernel(BaseKernel):
         column_sums = np.log(np.maximum(received, 1e-300)) - start
         rows, columns = own.respond(row_sums, f, reg), other.respond(column_sums, g, reg)
         sweep = Sweep.of(start, rows, columns, column_sums, blur if rough else 0.0)
-        self._err = min(self._err, sweep.err)
+        if sweep.err < 0.9 * self._err:
+            self._err, self._idle = sweep.err, 0
+        self._idle += 1
         return sweep
 
     def sample(self, sweep: Sweep) -> scipy.sparse.csr_array:

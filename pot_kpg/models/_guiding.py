@@ -141,7 +141,7 @@ def guide(
 def _accuracy(options: Options) -> float:
     """The error in G that hardly changes the plan. An error e changes an entry by e / reg."""
     if options.method == "landmarks":
-        return 1e-5
+        return 1e-4
     return float(np.clip(options.tol * options.reg, 1e-12, 1e-5))
 
 

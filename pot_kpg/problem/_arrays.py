@@ -14,7 +14,7 @@ NUMPY = NumpyBackend()
 
 def backend_of(array: Array) -> Any:
     """The POT backend of an array. Whatever is no tensor counts as NumPy."""
-    if array is None or isinstance(array, np.ndarray | list | tuple):
+    if array is None or isinstance(array, np.ndarray | list | tuple | float | int):
         return NUMPY
     try:
         backend = get_backend(array)
