@@ -152,7 +152,7 @@ def train(args, row, weight, seed):
 
 
 if __name__ == "__main__":
-    parser = training.options(__doc__, steps=400, rate=0.01, weights=[0.01, 0.03, 0.1])
+    parser = training.options(__doc__, steps=1000, rate=0.003, weights=[0.01, 0.03, 0.1, 0.3])
     parser.add_argument("--width", type=int, default=64)
     parser.add_argument("--batch", type=int, default=32)
     training.compare(train, parser.parse_args(), ROWS, COLUMNS)

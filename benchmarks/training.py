@@ -47,7 +47,7 @@ class WordEncoder(torch.nn.Module):
     def __init__(self, vocabulary, width):
         super().__init__()
         self.embedding = torch.nn.Embedding(vocabulary, width)
-        torch.nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
+        torch.nn.init.normal_(self.embedding.weight, std=0.3)  # smaller ones are slow to start
         self.ahead, self.back = (torch.nn.LSTM(width, width, batch_first=True) for _ in range(2))
 
     def forward(self, words):

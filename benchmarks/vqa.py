@@ -112,7 +112,7 @@ def train(args, row, weight, seed):
 
 
 if __name__ == "__main__":
-    parser = training.options(__doc__, steps=1000, rate=0.005, weights=[0.01, 0.03, 0.1])
+    parser = training.options(__doc__, steps=2500, rate=0.002, weights=[0.01, 0.1, 1])
     parser.add_argument("--width", type=int, default=64)
     parser.add_argument("--batch", type=int, default=64)
     training.compare(train, parser.parse_args(), ROWS, [*TYPES, "all"])
