@@ -1,7 +1,23 @@
 """Timing and printing for the benchmarks."""
 
+import argparse
+import functools
 import time
 import tracemalloc
+
+import problems
+
+
+def run_named(functions, description):
+    """Run those that the command line names. Each gets a function from a size to data."""
+    benchmarks = {function.__name__: function for function in functions}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(benchmarks)}; all by default")
+    parser.add_argument("--fashion", help="Fashion-MNIST's folder, instead of clustered data")
+    options = parser.parse_args()
+    fashion = functools.partial(problems.fashion_views, options.fashion)
+    for name in options.names or benchmarks:
+        benchmarks[name](fashion if options.fashion else problems.clustered)
 
 
 def timed(function, repeats=3):

@@ -1,7 +1,5 @@
 """Two domains of any size with their classes, and one keypoint pair a class."""
 
-import functools
-
 import fashion
 import numpy as np
 from sklearn.utils import Bunch
@@ -25,11 +23,6 @@ def fashion_views(folder, n, seed=0):
     source, target = np.random.default_rng(seed).permutation(len(images))[: 2 * n].reshape(2, n)
     Xt = np.sqrt(np.abs(np.fft.rfft2(images[target]))).reshape(n, -1)[:, 1:]
     return _paired(images[source].reshape(n, -1) / 255, labels[source], Xt, labels[target])
-
-
-def source(fashion_folder=None):
-    """A function from n to data: Fashion-MNIST if its folder is given, and else clustered."""
-    return functools.partial(fashion_views, fashion_folder) if fashion_folder else clustered
 
 
 def _paired(Xs, ys, Xt, yt):

@@ -1,13 +1,11 @@
 """Time against peers on the same problem: python benchmarks/speed.py [name ...]"""
 
-import argparse
 import timeit
 
 import numpy as np
 import ot
-import problems
 import sinkhorn_peers
-from harness import compare, peak_megabytes, timed
+from harness import compare, peak_megabytes, run_named, timed
 from scipy.special import softmax
 from sinkhorn_peers import marginal_error
 
@@ -161,10 +159,4 @@ def gromov(draw):
 EVERY = (guide, overhead, exact, entropic, small_reg, partial, entropic_partial, gromov)
 
 if __name__ == "__main__":
-    benchmarks = {function.__name__: function for function in EVERY}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"of {', '.join(benchmarks)}; all by default")
-    parser.add_argument("--fashion", help="Fashion-MNIST's folder, instead of clustered data")
-    options = parser.parse_args()
-    for name in options.names or benchmarks:
-        benchmarks[name](problems.source(options.fashion))
+    run_named(EVERY, __doc__)
