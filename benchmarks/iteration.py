@@ -53,7 +53,7 @@ def cluster(draw, n=10_000):
         shared, theirs = timed(lambda: solve(data, client=client, **options), 1)
         traffic = psutil.net_io_counters(pernic=True)["lo"].bytes_sent - before
     print(
-        f"n = {n:,}, {result.log['niter']} iterations: {alone:.1f} s in one process, {shared:.1f} s "
-        f"and {traffic / 1e6:.0f} MB on two workers; the values differ by "
+        f"n = {n:,}, {result.log['niter']} iterations: {alone:.1f} s in one process, "
+        f"{shared:.1f} s and {traffic / 1e6:.0f} MB on two workers; the values differ by "
         f"{abs(result.value - theirs.value):.0e}"
     )
