@@ -12,13 +12,18 @@ from pot_kpg.blocks._scanner import Scanner
 from pot_kpg.engines._kernel import Kernel
 from pot_kpg.engines._marginals import Fixed
 from pot_kpg.engines._streaming import StreamedKernel
-from pot_kpg.problem._factors import slices
+from pot_kpg.problem._factors import Factors, slices
 
 
 def _sweep_seconds(kernel):
     m, n = kernel.cost.shape
     start = kernel.rebuild(np.zeros(m), np.zeros(n), REG).start
     return timed(lambda: kernel.sweep(start), 9)[0]
+
+
+def _streamed_seconds(cost):
+    sides = (Fixed(ot.unif(size)) for size in cost.shape)
+    return _sweep_seconds(StreamedKernel(Scanner(cost), *sides, TOL))
 
 
 def iteration(draw, n=8000):
@@ -30,8 +35,8 @@ def iteration(draw, n=8000):
     print(f"dense iteration, n = {n}: {ours:.3f} s, two matrix-vector products {least:.3f} s")
 
     cost = solve(data, reg=REG, tol=TOL, lazy=True).lazy_plan.core.cost
-    (m, n), block = cost.shape, np.empty((256, cost.shape[1]), np.float32)
-    ours = _sweep_seconds(StreamedKernel(Scanner(cost), Fixed(ot.unif(m)), Fixed(ot.unif(n)), TOL))
+    m, block = cost.shape[0], np.empty((256, cost.shape[1]), np.float32)
+    ours = _streamed_seconds(cost)
     left, right = -cost.left.astype(np.float32), cost.right.astype(np.float32)
 
     def product_and_exponential():
@@ -42,12 +47,16 @@ def iteration(draw, n=8000):
     least = timed(product_and_exponential, 9)[0]
     print(f"lazy iteration, rank {left.shape[1]}: {ours:.3f} s, product and exp {least:.3f} s")
 
+    wide = Factors(cost.left[:1000], cost.right[np.arange(10**6) % len(cost.right)])
+    print(f"the same for 1000 rows of a million columns: {_streamed_seconds(wide):.1f} s")
+
 
 def cluster(draw, n=10_000):
     """On two local workers. The traffic is all that the loopback interface carries."""
     data, options = draw(n), {"reg": REG, "tol": TOL}
     alone, result = timed(lambda: solve(data, lazy=True, **options), 1)
-    with distributed.Client(n_workers=2, threads_per_worker=1, host="127.0.0.1") as client:
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.Client(n_workers=2, threads_per_worker=1, **local) as client:
         solve(draw(1000), client=client, **options)  # the workers import the package
         before = psutil.net_io_counters(pernic=True)["lo"].bytes_sent
         shared, theirs = timed(lambda: solve(data, client=client, **options), 1)
