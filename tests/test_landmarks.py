@@ -48,3 +48,12 @@ def test_few_points_have_a_cell_each():
     args, options = two_views(60, 50).args, {"reg": 0.01, "divergence": "kl_st"}
     near = kpg.solve_sample(*args, method="landmarks", **options)
     assert_allclose(near.lazy_plan[:], kpg.solve_sample(*args, **options).plan, atol=1e-10)
+
+
+def test_a_sparse_plan_is_built_on_request_and_only_if_it_fits(rng, monkeypatch):
+    X = np.vstack([np.eye(2), rng.integers(2, size=(12000, 2))])  # four cells a side
+    monkeypatch.setenv("POT_KPG_MAX_MEMORY", "0.2")
+    result = kpg.solve_sample(X, X, [(0, 0), (1, 1)], method="landmarks")
+    assert_allclose(result.pull(np.ones(len(X))), 1 / len(X))
+    with pytest.raises(kpg.TooLargeError, match=r"sparse plan.*push"):
+        _ = result.sparse_plan

@@ -51,3 +51,10 @@ def test_classifiers(both, estimator):
     source = DATA.Xs, DATA.ys
     dense, lazy = both(lambda: estimator.fit(DATA.Xt, LABELS, source=source).predict(DATA.Xt))
     assert np.mean(dense == lazy) > 0.98
+
+
+def test_little_memory_also_leads_to_the_lazy_route(monkeypatch):
+    data = two_views(1200, 1200)
+    monkeypatch.setenv("POT_KPG_MAX_MEMORY", "0.04")
+    model = kpg.KeypointTransport(relation="softmax").fit(data.Xs, Xt=data.Xt, K=data.K)
+    assert_allclose(model.coupling_.sum(1), 1 / 1200, rtol=1e-2)

@@ -5,12 +5,16 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import scipy.sparse
 import torch
 from cases import assert_coupling, assert_keeps_keypoints, two_views
 from numpy.testing import assert_allclose
 
 import pot_kpg as kpg
 from pot_kpg.engines import _streaming
+from pot_kpg.guide._extremes import largest_entry
+from pot_kpg.problem._factors import Factors
+from pot_kpg.problem._options import Options
 
 M, N = 640, 530  # more pairs than one block holds
 VARIANTS = {
@@ -106,9 +110,58 @@ def test_values_move_as_under_the_dense_plan(pair, data):
         assert_allclose(move(lazy), move(dense), atol=1e-5)
 
 
-@pytest.mark.parametrize("key", [3, -1, np.s_[2:9], np.s_[:, 5], np.s_[4, 7], np.s_[[5, 1, 5]]])
+KEYS = [3, -1, np.s_[2:9], np.s_[:, 5], np.s_[4, 7], [5, 1, 5], np.s_[..., 2], np.s_[3, [1, 2]]]
+KEYS += [np.ix_([4, 2], [7, 1, 7]), np.s_[:3, [[1], [2]]], np.arange(M) < 5, np.s_[:0], ([], [])]
+
+
+@pytest.mark.parametrize("key", [*KEYS, (np.arange(N), np.arange(N)[::-1])])
 def test_indexing_is_that_of_an_array(pair, key):
     assert_allclose(pair[0].lazy_plan[key], pair[1].plan[key], atol=1e-9, strict=True)
+
+
+def test_arithmetic_is_that_of_an_array(pair, data):
+    lazy, dense = pair[0].lazy_plan, pair[1].plan
+    for operation in (
+        lambda P: P[tuple(data.K.T)],
+        lambda P: data.Xs.T @ P,
+        lambda P: (2 * P)[:],
+        lambda P: P @ scipy.sparse.eye_array(N, 3),
+        lambda P: np.sum(P, axis=-1),
+        lambda P: P.argmax(axis=1),
+        lambda P: np.argmax(P, axis=0),
+    ):
+        assert_allclose(operation(lazy), operation(dense), atol=1e-8, strict=True)
+    with pytest.raises(IndexError):
+        lazy[1, 2, 3]
+
+
+@pytest.mark.parametrize("reg", [None, 0.01])
+@pytest.mark.parametrize("divergence", ["js", "kl_st", "kl_ts"])
+def test_nearly_equal_relations_do_not_cancel(divergence, reg, rng):
+    X, Y = rng.normal(size=(2, 700, 5))
+    options = {"K": np.c_[:4, :4], "rho": 300, "divergence": divergence, "reg": reg}
+    lazy, dense = (kpg.solve_sample(X, Y, lazy=lazy, **options) for lazy in (True, False))
+    assert_allclose(lazy.value, dense.value, rtol=1e-6)
+
+
+def test_the_maximum_is_found_where_float32_cannot_see_it(rng):
+    left, right = (np.c_[rng.random((600, 3)), np.full((600, 2), 3e3)] for _ in range(2))
+    left[:, 3:] += rng.random((600, 1))
+    matrix = Factors(left, right * [1, 1, 1, 1, -1])
+    assert largest_entry(matrix, Options()) == divmod(matrix[:].argmax(), 600)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_outliers_that_flatten_the_relations_are_named(lazy, data):
+    Xt = data.Xt.copy()
+    Xt[100, 0] = -99999
+    with pytest.warns(UserWarning, match="largest distance in Xt.*diffusion"):
+        kpg.solve_sample(data.Xs, Xt, data.K, reg=0.01, lazy=lazy)
+
+
+def test_the_exact_solver_keeps_a_limit_on_its_pivots(data):
+    with pytest.raises(RuntimeError, match="5 pivots"):
+        kpg.solve_sample(*data.args, lazy=True, max_iter=5)
 
 
 def test_a_result_pickles(pair):
@@ -119,6 +172,7 @@ def test_tensors_give_tensors_and_gradients_are_refused(data):
     Xs, Xt = (torch.tensor(X, dtype=torch.float32) for X in (data.Xs, data.Xt))
     result = kpg.solve_sample(Xs, Xt, data.K, reg=0.01, lazy=True)
     assert result.value.dtype == result.push(Xs).dtype == torch.float32
+    assert kpg.barycentric_map(result, Xt).dtype == torch.float32
     assert_allclose(result.value, kpg.solve_sample(Xs, Xt, data.K, reg=0.01).value, rtol=1e-5)
     with pytest.raises(ValueError, match="Xs"):
         kpg.solve_sample(Xs.requires_grad_(), Xt, data.K, reg=0.01, lazy=True)

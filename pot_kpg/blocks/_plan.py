@@ -9,10 +9,12 @@ import scipy.sparse
 from ot.utils import LazyTensor
 from scipy.special import xlogy
 
-from ..problem._factors import Factors, take
+from ..problem._factors import Factors, slices, take
 from ..problem._memory import require_memory
 from ._sampling import exponentiate
 from ._scanner import Pass, Scanner, Tally
+
+_ENTRIES = 2**22  # of a plan, at a time
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Gibbs:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class LazyPlan(LazyTensor):
-    """A plan that computes what is asked of it: ``P[rows, columns]``, ``P @ X``, ``P.T``, sums.
+    """A plan that computes what is asked of it: entries, products, sums and ``argmax``.
 
     It is ``left @ core @ right.T + pinned``, where all but the core are sparse.
     """
@@ -81,14 +83,23 @@ class LazyPlan(LazyTensor):
             self.right, self.core.T, self.left, pinned, self.sums[::-1], self.negentropy
         )
 
-    def sum(self, axis: int | None = None) -> Any:
+    def sum(self, axis: int | None = None, out: None = None) -> Any:  # np.sum passes `out`
         if axis is None:
             return self.sum(0).sum()
-        return self.sums[1 - axis % 2] + self.pinned.sum(axis)
+        return self.sums[::-1][axis] + self.pinned.sum(axis)
+
+    def argmax(self, axis: int, out: None = None) -> np.ndarray:
+        """Where each row or column is largest. It takes a pass over all pairs."""
+        plan = (self.T, self)[axis]
+        m, n = plan.shape
+        return np.concatenate([plan[rows].argmax(1) for rows in slices(m, _ENTRIES // n)])
 
     def __matmul__(self, values: Any) -> np.ndarray:
-        values = np.asarray(values, np.float64)
+        values = np.asarray(_dense(values), np.float64)
         return self.left @ (self.core @ (self.right.T @ values)) + self.pinned @ values
+
+    def __rmatmul__(self, values: Any) -> np.ndarray:
+        return (self.T @ np.transpose(_dense(values))).T
 
     def __mul__(self, factor: float) -> "LazyPlan":
         sent, received = self.sums
@@ -97,6 +108,8 @@ class LazyPlan(LazyTensor):
         return LazyPlan(
             factor * self.left, self.core, self.right, factor * self.pinned, sums, negentropy
         )
+
+    __rmul__ = __mul__
 
     def shared_out(self, rows: Any = None, columns: Any = None) -> "LazyPlan":
         """``rows @ P @ columns.T`` for sparse matrices whose columns sum to 1.
@@ -122,32 +135,56 @@ class LazyPlan(LazyTensor):
     def pin(self, i: np.ndarray, j: np.ndarray, masses: np.ndarray) -> "LazyPlan":
         return replace(self, pinned=scipy.sparse.csr_array((masses, (i, j)), self.shape))
 
-    def sparse(self) -> scipy.sparse.csr_array | None:
-        """The whole plan, if the core is sparse."""
-        if not scipy.sparse.issparse(self.core):
-            return None
+    @property
+    def has_sparse_core(self) -> bool:
+        return scipy.sparse.issparse(self.core)
+
+    def sparse(self) -> scipy.sparse.csr_array:
+        """The whole plan, where the core is sparse."""
+        rows, columns = ((side != 0).sum(0) * 1.0 for side in (self.left, self.right))
+        entries = rows @ (self.core != 0) @ columns
+        remedy = "Use push, pull or some rows of lazy_plan."
+        require_memory(f"A sparse plan of {entries:,.0f} entries", 40 * entries, remedy)
         return scipy.sparse.csr_array(self.left @ self.core @ self.right.T + self.pinned)
 
     def __getitem__(self, key: Any) -> np.ndarray:
-        """As in POT's lazy tensors, two lists of indices give the block between them."""
-        keys = (*key, slice(None))[:2] if isinstance(key, tuple) else (key, slice(None))
+        """As in NumPy, for integers, slices and arrays."""
+        keys = key if isinstance(key, tuple) else (key,)
+        if len(keys) > 2 or any(part is None for part in keys):
+            raise IndexError("A plan takes an index for its rows and one for its columns.")
+        keys = (*(slice(None) if part is ... else part for part in keys), slice(None))[:2]
         i, j = (np.arange(size)[part] for size, part in zip(self.shape, keys, strict=True))
-        require_memory("This part of the plan", 24 * i.size * j.size, "Take fewer rows at a time.")
-        left, right = self.left[i.ravel()], self.right[j.ravel()]
+        if any(isinstance(part, slice) for part in keys):
+            i = i.reshape(i.shape + (1,) * j.ndim)
+        pairs = np.broadcast(i, j)
+        require_memory("This part of the plan", 24 * pairs.size, "Take fewer rows at a time.")
+        if i.size * j.size <= pairs.size:
+            places = (np.arange(part.size).reshape(part.shape) for part in (i, j))
+            return self._block(i.ravel(), j.ravel())[tuple(places)]
+        i, j = (part.ravel() for part in np.broadcast_arrays(i, j))
+        parts = slices(len(i), 256) or [slice(0)]
+        return np.hstack([np.diag(self._block(i[s], j[s])).copy() for s in parts]).reshape(
+            pairs.shape
+        )
+
+    def _block(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        left, right = self.left[i], self.right[j]
         rows, columns = np.unique(left.indices), np.unique(right.indices)
         if isinstance(self.core, Gibbs):
             core = self.core.part(rows, columns)
         else:
             core = self.core[rows][:, columns]
-        block = left[:, rows] @ core @ right[:, columns].T + self.pinned[i.ravel()][:, j.ravel()]
-        block = block.toarray() if scipy.sparse.issparse(block) else block
-        return block.reshape(i.shape + j.shape)[()]
+        return _dense(left[:, rows] @ core @ right[:, columns].T + self.pinned[i][:, j])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)
 
     def __repr__(self) -> str:
         return f"LazyPlan(shape={self.shape})"
+
+
+def _dense(matrix: Any) -> Any:
+    return matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
 
 
 def _multiply(block: np.ndarray, rows: slice, values: np.ndarray) -> Tally:

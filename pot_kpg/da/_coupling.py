@@ -17,6 +17,7 @@ from ..problem._arrays import Array, Output
 from ..problem._checks import read_choice
 from ..problem._errors import warn
 from ..problem._factors import Factors
+from ..problem._memory import has_room
 from ..problem._options import read_sample_options
 from ._propagation import classify
 
@@ -24,6 +25,7 @@ _OUTPUT = Output.of([np.zeros(0)])
 _AUTO_REG = {"diffusion": 0.025, "softmax": 0.005}
 _ROUNDS = 8
 _DENSE_UP_TO = 2**25  # pairs; more go block by block
+_DENSE_BYTES = 80  # of a pair, with the last round's plan
 _LAZY_TOL = 1e-4
 _LEARNED, _LEARNED_WITH_LABELS = 0.8, 0.5  # the learned cost's weight beside the first guide
 
@@ -137,7 +139,9 @@ class Recipe:
             read_choice("reg", reg, ["auto"], ", a number or None")
             reg = _AUTO_REG[self.relation.lower()]
         options = read_sample_options(reg, None, 1e-7 if rough else None)
-        if len(a) * len(b) > _DENSE_UP_TO and self._has_lazy_form(G, options.reg):
+        pairs = len(a) * len(b)
+        large = pairs > _DENSE_UP_TO or not has_room(_DENSE_BYTES * pairs)
+        if large and self._has_lazy_form(G, options.reg):
             options = replace(options, tol=_LAZY_TOL, method="landmarks" if rough else "auto")
             source, target = replace(source, lazy=options), replace(target, lazy=options)
 

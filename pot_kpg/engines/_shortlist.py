@@ -54,7 +54,8 @@ def on_shortlist(
             prices = cost[i, j] - u[i] - v[j]
             low, span = prices.min(), max(span, np.ptp(prices) / 8)
             prices = (prices - low) / span
-            optimum = sparse_simplex(a, b, scipy.sparse.coo_array((prices, (i, j)), (m, n)))
+            shortlist = scipy.sparse.coo_array((prices, (i, j)), (m, n))
+            optimum = sparse_simplex(a, b, shortlist, options.max_iter)
             if optimum is None or (round_ and len(listed) == size):
                 return None
             plan, u, v = optimum[0], u + optimum[1] * span + low, v + optimum[2] * span

@@ -17,30 +17,32 @@ def network_simplex(
     a: np.ndarray, b: np.ndarray, cost: np.ndarray, max_pivots: int | None, start: Potentials | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The plan, u and v."""
-    plan, log = _emd(a, b, cost, min(max_pivots or _NO_LIMIT, _NO_LIMIT), start)
-    if log["result_code"] == _OUT_OF_ITERATIONS:
-        raise RuntimeError(
-            f"The exact solver did not converge in numItermax={max_pivots} pivots, and its plan "
-            "lacks mass. Raise the limit, or leave it at None."
-        )
+    plan, log = _emd(a, b, cost, max_pivots, start)
     if log["result_code"] != _OPTIMAL:
         raise RuntimeError(f"ot.emd failed on a feasible problem: {log['warning']}")
     return plan, log["u"], log["v"]
 
 
 def sparse_simplex(
-    a: np.ndarray, b: np.ndarray, cost: scipy.sparse.coo_array
+    a: np.ndarray, b: np.ndarray, cost: scipy.sparse.coo_array, max_pivots: int | None
 ) -> tuple[scipy.sparse.coo_array, np.ndarray, np.ndarray] | None:
     """The same on the stored pairs alone, or None if ``ot.emd`` fails."""
-    plan, log = _emd(a, b, cost, _NO_LIMIT, None)
+    plan, log = _emd(a, b, cost, max_pivots, None)
     return (plan, log["u"], log["v"]) if log["result_code"] == _OPTIMAL else None
 
 
 def _emd(
-    a: np.ndarray, b: np.ndarray, cost: Any, max_pivots: int, start: Potentials | None
+    a: np.ndarray, b: np.ndarray, cost: Any, max_pivots: int | None, start: Potentials | None
 ) -> tuple[Any, dict[str, Any]]:
+    limit = min(max_pivots or _NO_LIMIT, _NO_LIMIT)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # the result code tells the same
-        return ot.emd(
-            a, b, cost, max_pivots, log=True, check_marginals=False, potentials_init=start
+        plan, log = ot.emd(
+            a, b, cost, limit, log=True, check_marginals=False, potentials_init=start
         )
+    if log["result_code"] == _OUT_OF_ITERATIONS:
+        raise RuntimeError(
+            f"The exact solver did not converge in numItermax={max_pivots} pivots, and its plan "
+            "lacks mass. Raise the limit, or leave it at None."
+        )
+    return plan, log

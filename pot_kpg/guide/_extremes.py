@@ -24,7 +24,8 @@ def largest_entry(matrix: Factors, options: Options) -> tuple[int, int]:
     if len(rows) * len(columns) > 2**18:  # float32 rules out nearly all rows
         with scanning(matrix, options, "scaling") as scanner:
             tops = _row_maxima(scanner, np.float32)
-        kept = np.flatnonzero(tops >= tops.max() - 1e-4 * abs(tops.max()))
+        blur = _rounding(matrix)
+        kept = np.flatnonzero(~(tops + blur < (tops - blur).max()))
         rows, matrix = rows[kept], Factors(matrix.left[kept], matrix.right)
         row = _row_maxima(Scanner(matrix), np.float64).argmax()
     else:
@@ -75,6 +76,13 @@ def _likely(scores: Callable[[slice], np.ndarray], size: int) -> np.ndarray:
     """The rows that are the largest of their group in some column."""
     groups = slices(size, size // _GROUPS)
     return np.unique([rows.start + scores(rows).argmax(0) for rows in groups])
+
+
+def _rounding(matrix: Factors) -> np.ndarray:
+    """For each row, a bound on the error of its entries in float32."""
+    reach = np.maximum(matrix.right.max(0), -matrix.right.min(0))
+    sizes = [np.abs(matrix.left[rows]) @ reach for rows in slices(len(matrix.left), 1024)]
+    return (len(reach) + 4) * np.finfo(np.float32).eps * np.concatenate(sizes)
 
 
 def _row_maxima(scanner: Scanner, dtype: type) -> np.ndarray:

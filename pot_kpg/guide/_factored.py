@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.special import logsumexp
 
 from ..problem._factors import Factors, slices
 from ..problem._memory import require_memory
@@ -55,10 +56,13 @@ def _main_directions(
 
 
 def _kullback_leibler(first: Relations, second: Relations) -> Factors:
-    scores = first.scores
+    """About the mean relation, or the terms would cancel where all relations are alike."""
+    scores, centre = first.scores, logsumexp(second.logs, 0, b=1 / len(second.logs))
+    mean, logs = np.exp(centre), centre - second.logs
+    own = (scores * (first.logs - centre)).sum(1)
     return Factors(
-        np.column_stack([(scores * first.logs).sum(1), scores]),
-        np.column_stack([np.ones(len(second.logs)), -second.logs]),
+        np.column_stack([scores - mean, own, np.ones(len(own))]),
+        np.column_stack([logs, np.ones(len(logs)), logs @ mean]),
     )
 
 

@@ -1,5 +1,6 @@
 """What `solve_sample` returns, and how a plan carries values across."""
 
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -21,7 +22,7 @@ class Result(OTResult):
         log, plan = outcome.log(), outcome.found.plan
         log["converged"] = bool(converged)
         if isinstance(plan, LazyPlan):
-            values |= {"lazy_plan": plan, "sparse_plan": plan.sparse()}
+            values["lazy_plan"] = plan
         return cls(
             plan=None if isinstance(plan, LazyPlan) else outcome.plan(),
             potentials=(log["u"], log["v"]),
@@ -39,10 +40,17 @@ class Result(OTResult):
     @property
     def plan(self) -> Array:
         """The plan as an array. A lazy result builds it only from a sparse plan."""
-        if self._sparse_plan is None:
+        if self._lazy_plan is None or not self._lazy_plan.has_sparse_core:
             return self._plan
-        require_dense("The plan as an array", self._sparse_plan.shape, 1, "Use sparse_plan.")
-        return self._output.send(self._sparse_plan.toarray())
+        require_dense("The plan as an array", self._lazy_plan.shape, 1, "Use sparse_plan.")
+        return self._output.send(self.sparse_plan.toarray())
+
+    @cached_property
+    def sparse_plan(self) -> Array:
+        """The plan as a sparse matrix. A lazy result has one only without `reg`."""
+        if self._lazy_plan is None:
+            return super().sparse_plan
+        return self._lazy_plan.sparse() if self._lazy_plan.has_sparse_core else None
 
     @property
     def marginals(self) -> tuple[Array, Array]:
@@ -113,8 +121,9 @@ def barycentric_map(P: Array, X: Array, *, inverse: bool = False) -> Array:
     array([[ 1.,  3.],
            [nan, nan]])
     """
-    P = _held(P) if isinstance(P, OTResult) else P
-    output = Output.of([P, X])
+    held = _held(P) if isinstance(P, OTResult) else P
+    lazy_result = isinstance(held, LazyPlan) and held is not P
+    output, P = Output.of([P.potential_a if lazy_result else held, X]), held
     if isinstance(P, LazyPlan):
         plan, name, entries = P, "P", np.zeros(0)
     elif scipy.sparse.issparse(P) and not is_tensor(X):

@@ -33,15 +33,20 @@ def require_dense(
 def require_gromov(shape: tuple[int, ...]) -> None:
     m, n = shape
     copies = _GW_COPIES + _STRUCTURE_COPIES * (m / n + n / m)
-    require_dense("Gromov-Wasserstein", shape, copies, f"Subsample, or leave GW out. {LAZY_CALL}")
+    remedy = "Subsample, or do without GW: solve_sample(Xs, Xt, K, lazy=True) uses G alone."
+    require_dense("Gromov-Wasserstein", shape, copies, remedy)
+
+
+def has_room(needed: float) -> bool:
+    return needed <= _TRIVIAL or needed <= _memory_limit()
 
 
 def require_memory(what: str, needed: float, remedy: str) -> None:
-    if needed > _TRIVIAL and needed > (limit := _memory_limit()):
+    if not has_room(needed):
         raise TooLargeError(
             f"{what} needs about {needed / 2**30:,.2f} GiB of memory, and the limit is "
-            f"{limit / 2**30:,.2f} GiB. {remedy} The limit is the free memory, unless the "
-            f"environment variable {_VARIABLE} gives another in GiB."
+            f"{_memory_limit() / 2**30:,.2f} GiB. {remedy} The limit is the free memory, unless "
+            f"the environment variable {_VARIABLE} gives another in GiB."
         )
 
 
