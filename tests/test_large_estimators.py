@@ -58,3 +58,12 @@ def test_little_memory_also_leads_to_the_lazy_route(monkeypatch):
     monkeypatch.setenv("POT_KPG_MAX_MEMORY", "0.04")
     model = kpg.KeypointTransport(relation="softmax").fit(data.Xs, Xt=data.Xt, K=data.K)
     assert_allclose(model.coupling_.sum(1), 1 / 1200, rtol=1e-2)
+
+
+@pytest.mark.parametrize("known", [2, 4])
+def test_the_unknown_fraction_does_not_grow_with_the_rows(known, rng):
+    truth = np.arange(6000) % 4
+    X = rng.normal(size=(6000, 4)) + 4 * np.eye(4)[truth]
+    y = np.where((np.arange(6000) < 8) & (truth < known), truth, -1)
+    few, many = (kpg.OpenSetKeypointClassifier().fit(X[:n], y[:n]) for n in (1000, 6000))
+    assert abs(many.unknown_fraction_ - few.unknown_fraction_) < 0.05

@@ -1,11 +1,14 @@
 """How many rows belong to no known class, and which."""
 
+import math
+
 import numpy as np
 
 from ..guide._graph import NeighbourGraph
 from ._propagation import relative_density
 
 _REACHED = 0.55  # of the density that is typical within a class
+_PART, _PART_PER_CLASS = 1000, 50  # unlabelled nodes that are judged together
 
 
 def estimate_unknown_fraction(graph: NeighbourGraph, Y: np.ndarray) -> float:
@@ -13,18 +16,29 @@ def estimate_unknown_fraction(graph: NeighbourGraph, Y: np.ndarray) -> float:
 
     The diffused labels estimate how likely a row was to be labelled. Within a known class that is
     about one level, and outside it falls towards 0.
+
+    Among many rows a label does not reach across its class, so they are judged in parts.
     """
     seeds = graph.pool(Y)
-    free = ~seeds.any(1)
-    if not free.any():
+    labelled, free = np.flatnonzero(seeds.any(1)), np.flatnonzero(~seeds.any(1))
+    if not len(free):
         return 0.0
-    outside = (relative_density(graph, seeds)[free] <= _REACHED).all(1)
-    pieces = graph.pieces()
+    count = math.ceil(len(free) / max(_PART, _PART_PER_CLASS * Y.shape[1], len(labelled)))
+    rows, unknown = np.bincount(graph.node_of), 0
+    for part in (free[first::count] for first in range(count)):
+        nodes = np.union1d(labelled, part)
+        unknown += rows[part] @ _unreached(graph.among(nodes), seeds[nodes])
+    return float(unknown / np.count_nonzero(~Y.any(1)))
+
+
+def _unreached(graph: NeighbourGraph, seeds: np.ndarray) -> np.ndarray:
+    """Which of the unlabelled nodes lie outside all classes."""
+    free, pieces = ~seeds.any(1), graph.pieces()
     classes_in_piece = (np.equal.outer(np.unique(pieces), pieces) @ seeds > 0).sum(1)
-    if Y.shape[1] > 1 and classes_in_piece.max() == 1:
+    if seeds.shape[1] > 1 and classes_in_piece.max() == 1:
         # No link joins two known classes, so none is likely to join an unknown one to them.
-        outside = classes_in_piece[pieces[free]] == 0
-    return float(np.bincount(graph.node_of)[free] @ outside / np.count_nonzero(~Y.any(1)))
+        return classes_in_piece[pieces[free]] == 0
+    return (relative_density(graph, seeds)[free] <= _REACHED).all(1)
 
 
 def unknown_margins(

@@ -1,5 +1,7 @@
 """A domain's neighbour graph, and the diffusion of values along it."""
 
+import copy
+
 import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
@@ -28,9 +30,18 @@ class NeighbourGraph:
         _, self.first_rows, self.node_of = np.unique(
             Z.round(8), axis=0, return_index=True, return_inverse=True
         )
-        self.nodes = nodes = Z[self.first_rows]
-        shares = 1 / np.bincount(self.node_of)[self.node_of]
-        self._pool = scipy.sparse.csr_array((shares, (self.node_of, np.arange(len(Z)))))
+        self._connect(Z[self.first_rows])
+
+    def among(self, nodes: np.ndarray) -> "NeighbourGraph":
+        """The graph whose rows are some of these nodes, linked afresh in the same embedding."""
+        graph = copy.copy(self)
+        graph.first_rows = graph.node_of = np.arange(len(nodes))
+        graph._connect(self.nodes[nodes])
+        return graph
+
+    def _connect(self, nodes: np.ndarray) -> None:
+        self.nodes, shares = nodes, 1 / np.bincount(self.node_of)[self.node_of]
+        self._pool = scipy.sparse.csr_array((shares, (self.node_of, np.arange(len(shares)))))
         self._size = int(np.clip(np.sqrt(len(nodes)), 5, 30))
         self._index = NearestNeighbors().fit(nodes)
         chosen = scipy.sparse.eye_array(1, format="csr")
