@@ -38,7 +38,7 @@ def _unreached(graph: NeighbourGraph, seeds: np.ndarray) -> np.ndarray:
     if seeds.shape[1] > 1 and classes_in_piece.max() == 1:
         # No link joins two known classes, so none is likely to join an unknown one to them.
         return classes_in_piece[pieces[free]] == 0
-    return (relative_density(graph, seeds)[free] <= _REACHED).all(1)
+    return relative_density(graph, seeds)[free].max(1) <= _REACHED
 
 
 def unknown_margins(
