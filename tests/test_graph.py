@@ -126,6 +126,7 @@ def test_keypoints_are_pinned_and_guide_the_other_tokens(rng):
         ({"Xt": np.ones((3, 5))}, "Xs and Xt have 2 and 5. Pass projections"),
         ({"Xs": [[np.nan, 1]]}, r"Xs\[0, 0\] is NaN"),
         ({"lam": 2}, "lam must be"),
+        ({"shared": "False"}, "shared must be True or False"),
         ({"threshold": 3}, "threshold must be"),
         ({"projections": np.ones((2, 2))}, "projections must be the pair"),
         ({"projections": (np.ones((2, 4)), np.ones((4, 4)))}, "a row for each token"),

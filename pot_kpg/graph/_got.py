@@ -98,6 +98,8 @@ def graph_ot(
     """
     lam, guidance = read_fraction("lam", lam), read_nonnegative("guidance", guidance)
     threshold = read_threshold(threshold)
+    if shared not in (True, False):
+        raise ValueError(f"shared must be True or False, got {shared!r}.")
     if projections is not None and not (
         isinstance(projections, tuple | list) and len(projections) == 2
     ):
