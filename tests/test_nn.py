@@ -242,6 +242,15 @@ def test_centres_are_moving_averages_that_survive_saving_and_rest_in_eval():
     assert_close(loss.state_dict(), saved, rtol=0, atol=0)
 
 
+def test_an_averaged_copy_made_after_the_first_call_tracks_the_centres():
+    loss = KeypointLoss(4)
+    loss(*batch())
+    averaged = torch.optim.swa_utils.AveragedModel(loss)
+    loss(*batch())
+    averaged.update_parameters(loss)
+    assert_close(averaged.module.centres, loss.centres)
+
+
 def test_a_refused_state_leaves_the_centres_alone():
     loss = KeypointLoss(4)
     loss(*batch())

@@ -51,7 +51,7 @@ class KeypointLoss(torch.nn.Module):
     centres : Tensor, shape (2, n_classes, features)
         A buffer with the source's and the target's moving averages. The target's follow the
         pseudo-labels, which are the largest logits. They stay still in ``eval()``. The last axis
-        is empty until the first call in training mode.
+        is empty until the first call in training mode, so make an ``AveragedModel`` after that.
     seen : Tensor of bool, shape (2, n_classes)
         A buffer that says which centres exist.
 
