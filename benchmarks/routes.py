@@ -52,7 +52,7 @@ ROUTES = {
 
 
 def measure(route, draw, n):
-    """Seconds, and the peak GiB of the whole process with its data, but without torch and JAX."""
+    """Seconds, and the peak GiB of the whole process with its data and its imports."""
     os.environ.update(POT_BACKEND_DISABLE_PYTORCH="1", POT_BACKEND_DISABLE_JAX="1")
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
         seconds, peak = pool.submit(_run, route, draw, n).result()

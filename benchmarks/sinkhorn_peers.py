@@ -24,7 +24,7 @@ def pot(a, cost, reg, tol, method="sinkhorn", limit=100_000):
 
 
 def ott(a, cost, reg, tol):
-    """Compiled ahead, and in kernel mode, which is many times faster here than its default."""
+    """Compiled ahead, and in kernel mode, which takes no exponentials in an iteration."""
     import jax
     from ott.geometry.geometry import Geometry
     from ott.solvers.linear import solve
