@@ -110,13 +110,18 @@ def test_values_move_as_under_the_dense_plan(pair, data):
         assert_allclose(move(lazy), move(dense), atol=1e-5)
 
 
+def assert_same(got, expected, atol=1e-9):
+    assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+    assert_allclose(got, expected, atol=atol)
+
+
 KEYS = [3, -1, np.s_[2:9], np.s_[:, 5], np.s_[4, 7], [5, 1, 5], np.s_[..., 2], np.s_[3, [1, 2]]]
 KEYS += [np.ix_([4, 2], [7, 1, 7]), np.s_[:3, [[1], [2]]], np.arange(M) < 5, np.s_[:0], ([], [])]
 
 
 @pytest.mark.parametrize("key", [*KEYS, (np.arange(N), np.arange(N)[::-1])])
 def test_indexing_is_that_of_an_array(pair, key):
-    assert_allclose(pair[0].lazy_plan[key], pair[1].plan[key], atol=1e-9, strict=True)
+    assert_same(pair[0].lazy_plan[key], pair[1].plan[key])
 
 
 def test_arithmetic_is_that_of_an_array(pair, data):
@@ -130,7 +135,7 @@ def test_arithmetic_is_that_of_an_array(pair, data):
         lambda P: P.argmax(axis=1),
         lambda P: np.argmax(P, axis=0),
     ):
-        assert_allclose(operation(lazy), operation(dense), atol=1e-8, strict=True)
+        assert_same(operation(lazy), operation(dense), atol=1e-8)
     with pytest.raises(IndexError):
         lazy[1, 2, 3]
 

@@ -67,7 +67,7 @@ def test_emd_has_no_default_limit_and_raises_at_a_given_one(rng):
 @pytest.mark.parametrize("method", ["auto", "sinkhorn", "sinkhorn_log", "sinkhorn_stabilized"])
 def test_sinkhorn_on_zero_weights_float32_and_costs_far_above_reg(rng, method):
     G, a = np.float32(rng.random((20, 20))), np.float32([0, *[1 / 19] * 19])
-    P, log = kpg.kpg_rl(a, a, None, G + np.float64(1e3), [], reg=0.05, method=method, log=True)
+    P, log = kpg.kpg_rl(a, a, None, np.float64(G) + 1e3, [], reg=0.05, method=method, log=True)
     assert log["converged"] and not P[0].any() and not P[:, 0].any()
     assert_allclose(P[1:, 1:], ot.sinkhorn([], [], np.float64(G[1:, 1:]), 0.05), atol=1e-8)
 
