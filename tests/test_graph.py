@@ -19,7 +19,7 @@ def four_index_sum(A, B, T):
     return np.einsum("ikjl,ij,kl", np.subtract.outer(A, B) ** 2, T, T)
 
 
-@pytest.mark.parametrize("beta", [1e-12, 1e-4, 0.5, 1e6])
+@pytest.mark.parametrize("beta", [5e-324, 1e-12, 1e-4, 0.5, 1e6])
 @pytest.mark.parametrize("seed", range(6))
 def test_ipot_reaches_the_value_of_emd(seed, beta):
     rng = np.random.default_rng(seed)

@@ -19,7 +19,7 @@ def solve_proximal(
     cost, low_u, low_v = reduce_cost(cost)
     span = finite_range(cost)[1] or 1.0
     cost /= span
-    scaler, reg = Scaler(cost, rows, columns, options), min(beta / span, 1e3)
+    scaler, reg = Scaler(cost, rows, columns, options), min(max(beta / span, 1e-300), 1e3)
     while reg < scaler.first_reg:  # a longer first step is cheaper as several
         reg *= 4
     with np.errstate(all="ignore"):
