@@ -3,6 +3,7 @@
 Each takes uniform weights, a cost, reg and the error, and returns a function that gives the plan.
 """
 
+import math
 import warnings
 
 import numpy as np
@@ -23,18 +24,23 @@ def pot(a, cost, reg, tol, method="sinkhorn", limit=100_000):
     return solve
 
 
-def ott(a, cost, reg, tol):
-    """Compiled ahead, and in kernel mode, which takes no exponentials in an iteration."""
+def ott(a, cost, reg, tol, seconds):
+    """Compiled ahead, in its faster log mode. It stops after about twice `seconds`."""
     import jax
     from ott.geometry.geometry import Geometry
     from ott.solvers.linear import solve
 
     jax.config.update("jax_enable_x64", True)
-    options = {"threshold": tol, "lse_mode": False, "max_iterations": 100_000}
     cost = jax.numpy.asarray(cost)
-    plan = jax.jit(lambda C: solve(Geometry(C, epsilon=reg), a, a, **options).matrix)
-    compiled = plan.lower(cost).compile()
-    return lambda: np.asarray(compiled(cost))
+
+    def limited(count):
+        def plan(C):
+            return solve(Geometry(C, epsilon=reg), a, a, threshold=tol, max_iterations=count).matrix
+
+        compiled = jax.jit(plan).lower(cost).compile()
+        return lambda: np.asarray(compiled(cost))
+
+    return limited(20 * math.ceil(2 * seconds / timed(limited(20))[0]))
 
 
 def geomloss(a, cost, reg, tol, seconds):

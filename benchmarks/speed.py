@@ -56,7 +56,7 @@ def _entropic(a, G, K, block):
     ours = report("pot_kpg", lambda: kpg.kpg_rl(a, a, None, G, K, reg=REG, stopThr=TOL))
     given = ot.unif(len(block)), block, REG, TOL
     best = report("POT", sinkhorn_peers.pot(*given))
-    best = min(best, report("OTT-JAX", sinkhorn_peers.ott(*given)))
+    best = min(best, report("OTT-JAX", sinkhorn_peers.ott(*given, seconds=best)))
     best = min(best, report("GeomLoss", sinkhorn_peers.geomloss(*given, seconds=best)))
     print(f"    {best / ours:.2f} times as fast as the fastest")
 
