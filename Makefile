@@ -10,12 +10,13 @@ demo: $(VENV)/.package
 docs: $(VENV)/.test
 	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs build/docs
 
+# Two processes share the cores, so idle BLAS and OpenMP threads must sleep and not spin.
 test: $(VENV)/.test docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/pytest -q
+	OPENBLAS_THREAD_TIMEOUT=4 OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2
 
 $(VENV)/.package: setup.cfg
 	$(PYTHON) -m venv $(VENV)
