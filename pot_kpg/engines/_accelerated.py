@@ -68,6 +68,12 @@ class Scaler:
     def misled(self) -> bool:
         return self._kernel.misled
 
+    def top_rung(self, reg: float) -> float:
+        """Where a ladder starts that has a rung at `reg`."""
+        while reg < self.first_reg:
+            reg *= _RUNG
+        return reg
+
     def descend(self, ladder: Iterable[tuple[float, float]]) -> Iterator[tuple[float, Sweep]]:
         """Solve for each ``(reg, tol)``, starting on the line through the last two solutions."""
         m, n = self._kernel.cost.shape
@@ -159,9 +165,7 @@ def _climb_down(scaler: Scaler, options: Options) -> Solution:
     with np.errstate(all="ignore"):  # a trial step may overflow, and is then turned down
         sweep = None if options.start is None else scaler.resume(options.start, reg, tol)
         if sweep is None:
-            first = reg
-            while first < scaler.first_reg:
-                first *= _RUNG
+            first = scaler.top_rung(reg)
             rungs = itertools.takewhile(lambda rung: rung[0] > reg, ladder(first, tol))
             *_, (_, sweep) = scaler.descend([*rungs, (reg, tol)])
         found = scaler.solution(sweep, options.tol)

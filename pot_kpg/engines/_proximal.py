@@ -19,9 +19,9 @@ def solve_proximal(
     cost, low_u, low_v = reduce_cost(cost)
     span = finite_range(cost)[1] or 1.0
     cost /= span
-    scaler, reg = Scaler(cost, rows, columns, options), min(max(beta / span, 1e-300), 1e3)
-    while reg < scaler.first_reg:  # a longer first step is cheaper as several
-        reg *= 4
+    scaler = Scaler(cost, rows, columns, options)
+    # A longer first step is cheaper as several.
+    reg = scaler.top_rung(min(max(beta / span, 1e-300), 1e3))
     with np.errstate(all="ignore"):
         for reg_now, sweep in scaler.descend(ladder(reg, options.tol / 10)):
             step = scaler.solution(sweep, options.tol, final=False)
