@@ -36,6 +36,13 @@ def growth(_, picture="scale.png"):
     figure.savefig(picture, dpi=110)
 
 
+def small(draw):
+    """Up to the size of the paper's Tables A-9 and A-10."""
+    for route in ("entropic", "exact"):
+        for n in (500, 1000, 2000):
+            measure(route, draw, n)
+
+
 def lazy(draw):
     measure("lazy entropic", draw, 30_000)
 
@@ -55,7 +62,7 @@ def landmarks(draw):
             print(f"reg {reg}, {method}: value {result.value:.4f}, accuracy {accuracy:.2%}")
 
 
-EVERY = (exact, entropic, gromov, iteration, cluster, lazy, landmarks, estimators, growth)
+EVERY = (exact, entropic, gromov, iteration, cluster, small, lazy, landmarks, estimators, growth)
 
 if __name__ == "__main__":
     run_named(EVERY, __doc__)
