@@ -8,11 +8,13 @@ from harness import timed
 from routes import REG, TOL, solve
 
 import pot_kpg as kpg
-from pot_kpg.blocks._scanner import Scanner
-from pot_kpg.engines._kernel import Kernel
-from pot_kpg.engines._marginals import Fixed
-from pot_kpg.engines._streaming import StreamedKernel
-from pot_kpg.problem._factors import Factors, slices
+from pot_kpg.base._indices import slices
+from pot_kpg.costs._dense import DenseCost
+from pot_kpg.costs._factored import FactoredCost
+from pot_kpg.problem._options import Options
+from pot_kpg.solvers._marginals import Fixed
+from pot_kpg.solvers.entropic._stored import DenseKernel
+from pot_kpg.solvers.entropic._streaming import StreamedKernel
 
 
 def _sweep_seconds(kernel):
@@ -23,14 +25,14 @@ def _sweep_seconds(kernel):
 
 def _streamed_seconds(cost):
     sides = (Fixed(ot.unif(size)) for size in cost.shape)
-    return _sweep_seconds(StreamedKernel(Scanner(cost), *sides, TOL))
+    return _sweep_seconds(StreamedKernel(cost, *sides, Options(tol=TOL)))
 
 
 def iteration(draw, n=8000):
     data = draw(n)
     G, side = kpg.guiding_matrix(data.Xs, data.Xt, data.K), Fixed(ot.unif(n))
     G /= G.max()
-    ours = _sweep_seconds(Kernel(G, side, side))
+    ours = _sweep_seconds(DenseKernel(DenseCost(G), side, side, Options()))
     least = timed(lambda: (G @ side.weights) @ G, 9)[0]
     print(f"dense iteration, n = {n}: {ours:.3f} s, two matrix-vector products {least:.3f} s")
 
@@ -47,7 +49,7 @@ def iteration(draw, n=8000):
     least = timed(product_and_exponential, 9)[0]
     print(f"lazy iteration, rank {left.shape[1]}: {ours:.3f} s, product and exp {least:.3f} s")
 
-    wide = Factors(cost.left[:1000], cost.right[np.arange(10**6) % len(cost.right)])
+    wide = FactoredCost(cost.left[:1000], cost.right[np.arange(10**6) % len(cost.right)])
     print(f"the same for 1000 rows of a million columns: {_streamed_seconds(wide):.1f} s")
 
 

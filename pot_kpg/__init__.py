@@ -10,21 +10,27 @@ from types import ModuleType as _ModuleType
 from sklearn.exceptions import ConvergenceWarning
 
 from . import _alias
-from .da._classifiers import KeypointClassifier, OpenSetKeypointClassifier
-from .da._keypoints import audit_keypoints, suggest_keypoints
-from .da._transport import KeypointTransport
-from .graph._got import graph_ot
-from .graph._ipot import ipot
-from .models._balanced import kpg_rl, kpg_rl2, kpg_rl_kp, kpg_rl_kp2
-from .models._gromov import kpg_rl_gw, kpg_rl_gw2, partial_kpg_rl_gw, partial_kpg_rl_gw2
+from .base import _migration, _stored
+from .base._errors import InfeasibleError
+from .base._limits import TooLargeError
+from .base._stored import _restore  # noqa: F401  (pickles call it)
+from .estimators._classifiers import KeypointClassifier, OpenSetKeypointClassifier
+from .estimators._keypoints import audit_keypoints, suggest_keypoints
+from .estimators._transport import KeypointTransport
+from .got._got import graph_ot
+from .got._ipot import ipot
+from .models._barycentric import barycentric_map
 from .models._guiding import guiding_matrix
-from .models._partial import partial_kpg_rl, partial_kpg_rl2
-from .models._result import barycentric_map
+from .models._kpg_rl import kpg_rl, kpg_rl2, kpg_rl_kp, kpg_rl_kp2
+from .models._kpg_rl_gw import kpg_rl_gw, kpg_rl_gw2, partial_kpg_rl_gw, partial_kpg_rl_gw2
+from .models._kpg_rl_relaxed import (
+    partial_kpg_rl,
+    partial_kpg_rl2,
+    unbalanced_kpg_rl,
+    unbalanced_kpg_rl2,
+)
+from .models._mask import keypoint_mask
 from .models._sample import solve_sample
-from .models._unbalanced import unbalanced_kpg_rl, unbalanced_kpg_rl2
-from .problem._errors import InfeasibleError
-from .problem._keypoints import keypoint_mask
-from .problem._memory import TooLargeError
 
 __version__ = "0.1.0"
 
@@ -66,3 +72,4 @@ def __getattr__(name: str) -> _ModuleType:
 
 
 _alias.register()
+_migration.register_format_1(_stored.CLASSES)

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.utils import Bunch, check_random_state
 
-from .problem._checks import read_count, read_nonnegative
+from .base._scalars import read_count, read_nonnegative
 
 __all__ = ["load_two_view_digits", "make_blobs", "make_partial_blobs"]
 
@@ -19,7 +19,18 @@ _Seed = int | np.random.RandomState | None
 def make_blobs(n_per_class: int = 20, *, noise: float = 0.25, random_state: _Seed = None) -> Bunch:
     """Three Gaussian classes a side in the plane, turned so that the nearest is the wrong one.
 
-    `noise` is a class's standard deviation; the centres lie about 2 apart.
+    Parameters
+    ----------
+    n_per_class : int
+        The points of a class on each side.
+    noise : float
+        A class's standard deviation; the centres lie about 2 apart.
+    random_state : int, RandomState or None
+        The seed.
+
+    Returns
+    -------
+    sklearn.utils.Bunch
 
     Examples
     --------
@@ -39,6 +50,19 @@ def make_partial_blobs(
     Source class 2 has no partner, and lies nearest to the target. To leave it out, weigh every
     point by ``1 / len(Xs)`` and move a mass of 2/3.
 
+    Parameters
+    ----------
+    n_per_class : int
+        The points of a class on each side.
+    noise : float
+        A class's standard deviation; the centres lie about 2 apart.
+    random_state : int, RandomState or None
+        The seed.
+
+    Returns
+    -------
+    sklearn.utils.Bunch
+
     Examples
     --------
     >>> data = make_partial_blobs(random_state=0)
@@ -53,6 +77,15 @@ def load_two_view_digits(*, random_state: _Seed = None) -> Bunch:
     """Disjoint halves of scikit-learn's digits (Alpaydin and Kaynak, UCI), in different features.
 
     The source has the 64 pixels of an image. The target has 39 magnitudes of its Fourier transform.
+
+    Parameters
+    ----------
+    random_state : int, RandomState or None
+        The seed.
+
+    Returns
+    -------
+    sklearn.utils.Bunch
 
     Examples
     --------

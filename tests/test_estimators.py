@@ -18,7 +18,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import pot_kpg as kpg
 from pot_kpg import KeypointClassifier, KeypointTransport, OpenSetKeypointClassifier
-from pot_kpg.guide._graph import NeighbourGraph
+from pot_kpg.geometry._neighbours import NeighbourGraph
 
 NAMES = np.array(["ant", "bee", "cat", "dog"])
 CLASSIFIERS = [

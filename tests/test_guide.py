@@ -127,7 +127,9 @@ def test_units_offsets_and_sparsity_do_not_matter(points, metric):
 
 def test_identical_points_have_uniform_relations(points):
     expected = FORMULAS["js"](np.full(4, 0.25), relations(points[1], K[:, 1]))
-    assert_allclose(kpg.guiding_matrix(np.ones((9, 2)), points[1], K), [expected] * 9, atol=1e-10)
+    with pytest.warns(UserWarning, match="All rows of Xs have the same relation"):
+        G = kpg.guiding_matrix(np.ones((9, 2)), points[1], K)
+    assert_allclose(G, [expected] * 9, atol=1e-10)
 
 
 @pytest.mark.parametrize("divergence", [*FORMULAS, "gw"])

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.special import rel_entr
 
 import pot_kpg as kpg
-from pot_kpg.engines import _landmarks
+from pot_kpg.solvers import _landmarks
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from cases import two_views
 from numpy.testing import assert_allclose
 
 import pot_kpg as kpg
-from pot_kpg.da import _coupling
+from pot_kpg.models import _route
 
 DATA = two_views(700, 600)
 LABELS = np.where(np.isin(np.arange(600), DATA.K[:, 1]), DATA.yt, -1)
@@ -20,7 +20,7 @@ def both(monkeypatch):
 
     def call(function):
         dense = function()
-        monkeypatch.setattr(_coupling, "_DENSE_UP_TO", 0)
+        monkeypatch.setattr(_route, "_DENSE_UP_TO", 0)
         return dense, function()
 
     return call

@@ -11,10 +11,10 @@ from cases import assert_coupling, assert_keeps_keypoints, two_views
 from numpy.testing import assert_allclose
 
 import pot_kpg as kpg
-from pot_kpg.engines import _streaming
-from pot_kpg.guide._extremes import largest_entry
-from pot_kpg.problem._factors import Factors
-from pot_kpg.problem._options import Options
+from pot_kpg.costs._extremes import largest_entry
+from pot_kpg.costs._factored import FactoredCost
+from pot_kpg.costs._placement import Passes
+from pot_kpg.solvers.entropic import _streaming
 
 M, N = 640, 530  # more pairs than one block holds
 VARIANTS = {
@@ -152,8 +152,8 @@ def test_nearly_equal_relations_do_not_cancel(divergence, reg, rng):
 def test_the_maximum_is_found_where_float32_cannot_see_it(rng):
     left, right = (np.c_[rng.random((600, 3)), np.full((600, 2), 3e3)] for _ in range(2))
     left[:, 3:] += rng.random((600, 1))
-    matrix = Factors(left, right * [1, 1, 1, 1, -1])
-    assert largest_entry(matrix, Options()) == divmod(matrix[:].argmax(), 600)
+    matrix = FactoredCost(left, right * [1, 1, 1, 1, -1])
+    assert largest_entry(matrix, Passes()) == divmod(matrix.toarray().argmax(), 600)
 
 
 @pytest.mark.parametrize("lazy", [False, True])

@@ -9,7 +9,7 @@ from pot_kpg import reference
 
 
 @pytest.mark.parametrize("reg", [None, 0.05])
-def test_every_way_to_close_a_pair_gives_one_plan(reg):
+def test_every_way_to_forbid_a_pair_gives_one_plan(reg):
     p = draw(3, size=14)
     P, walled = kpg.kpg_rl(*p.args, mask=p.mask, reg=reg), np.where(p.mask, p.G, np.inf)
     for other in (
@@ -30,7 +30,7 @@ def test_cvxpy_agrees_on_which_masks_are_infeasible(seed, reg):
     try:
         reference.kpg_rl(*p.args, mask=p.mask)
     except kpg.InfeasibleError:
-        with pytest.raises(kpg.InfeasibleError, match=r"(row|column)s? \d.* cannot be served"):
+        with pytest.raises(kpg.InfeasibleError, match=r"(row|column)s? \d.* cannot (send|receive)"):
             kpg.kpg_rl(*p.args, mask=p.mask, reg=reg)
     else:
         assert_coupling(kpg.kpg_rl(*p.args, mask=p.mask, reg=reg), p.a, p.b, p.K, p.mask)
@@ -39,16 +39,16 @@ def test_cvxpy_agrees_on_which_masks_are_infeasible(seed, reg):
 def test_the_error_names_the_points_that_compete(rng):
     G, mask = rng.random((9, 9)), np.ones((9, 9), dtype=bool)
     mask[[3, 7]] = np.arange(9) == 5
-    with pytest.raises(kpg.InfeasibleError, match="rows 3, 7 cannot be served.*only column 5"):
+    with pytest.raises(kpg.InfeasibleError, match="rows 3, 7 cannot send.*only column 5"):
         kpg.kpg_rl([], [], None, G, [(0, 0)], mask=mask)
-    with pytest.raises(ValueError, match="columns 3, 7 cannot be served.*only row 5"):
+    with pytest.raises(ValueError, match="columns 3, 7 cannot receive.*only row 5"):
         kpg.kpg_rl([], [], None, G, [(0, 0)], mask=mask.T, reg=0.1)
-    with pytest.raises(kpg.InfeasibleError, match="cannot be served.*no column"):
+    with pytest.raises(kpg.InfeasibleError, match="cannot send.*no column"):
         kpg.kpg_rl([], [], None, G + np.inf, [])
 
 
 @pytest.mark.parametrize("reg", [None, 0.1])
-def test_a_mask_with_one_plan_and_many_open_pairs(rng, reg):
+def test_a_mask_with_one_plan_and_many_allowed_pairs(rng, reg):
     mask = np.tri(30, dtype=bool)
     P = kpg.kpg_rl([], [], None, rng.random((30, 30)), [], mask=mask, reg=reg)
     assert_allclose(P, np.eye(30) / 30, atol=1e-8)

@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 
 import pot_kpg as kpg
 from pot_kpg import reference
-from pot_kpg.models._transport import Transport
+from pot_kpg.models import _linear
+from pot_kpg.plans._matrix import DensePlan
 
 P = draw(4)
 C1, C2 = structures(P.rng, *P.G.shape, "directed")
@@ -57,13 +58,13 @@ def test_cross_check(model, reg):
 
 
 def test_cross_check_shows_a_wrong_plan(monkeypatch):
-    solve = Transport.solve
+    solve = _linear.solve_pinned
 
-    def wrong(self, cost, options):
-        found = solve(self, -cost, options)
-        return replace(found, plan=found.plan + 1e-3)
+    def wrong(constraints, cost, *rest):
+        found = solve(constraints, cost.affine(-1), *rest)
+        return replace(found, plan=DensePlan(found.plan.toarray() + 1e-3))
 
-    monkeypatch.setattr(Transport, "solve", wrong)
+    monkeypatch.setattr(_linear, "solve_pinned", wrong)
     row = reference.cross_check(*P.args).rows[0]
     allowed = kpg.keypoint_mask(P.a, P.b, P.K)
     assert row.gap > 1e-2 and row.closed_mass == pytest.approx(1e-3 * np.sum(~allowed))

@@ -11,6 +11,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from stored.samples import answers
 
+from pot_kpg import KeypointTransport
+
 FILES = sorted((Path(__file__).parent / "stored").glob("format*/*.pickle"))
 every_file = pytest.mark.parametrize("path", FILES, ids=lambda p: f"{p.parent.name}-{p.stem}")
 pytestmark = [
@@ -33,3 +35,36 @@ def assert_same_answers(path, stored):
 @every_file
 def test_a_stored_object_gives_its_answers(path):
     assert_same_answers(path, pickle.loads(path.read_bytes()))
+
+
+@every_file
+def test_it_is_stored_again_with_a_version_and_no_private_module(path):
+    again = pickle.dumps(pickle.loads(path.read_bytes()))
+    words = {word for _, word, _ in pickletools.genops(again) if isinstance(word, str)}
+    assert not any(word.startswith(("pot_kpg.", "sklearn.neighbors")) for word in words)
+    assert path.stem.startswith("loss") or {"pot_kpg", "_format_version"} <= words
+    assert_same_answers(path, pickle.loads(again))
+
+
+@pytest.mark.parametrize("name", ["transport", "result_graph"])
+def test_a_pickle_opens_before_the_package_is_imported(name):
+    paths = [str(path) for path in FILES if path.stem == name]
+    code = f"import pickle\nfor path in {paths}: pickle.load(open(path, 'rb'))"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_later_format_is_refused(monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr("pot_kpg.base._stored.FORMAT", 99)
+        stored = pickle.dumps(KeypointTransport())
+    with pytest.raises(ValueError, match="format 99.*Upgrade"):
+        pickle.loads(stored)
+
+
+class UsersOwn(KeypointTransport):
+    pass
+
+
+def test_a_users_subclass_keeps_its_class():
+    restored = pickle.loads(pickle.dumps(UsersOwn(mass=0.5)))
+    assert type(restored) is UsersOwn and restored.mass == 0.5

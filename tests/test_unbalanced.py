@@ -18,7 +18,7 @@ def test_optimum_and_feasibility_are_cvxpys(seed, reg):
     try:
         expected = reference.unbalanced_kpg_rl(*args, **options)
     except kpg.InfeasibleError:
-        with pytest.raises(kpg.InfeasibleError, match="cannot be served"):
+        with pytest.raises(kpg.InfeasibleError, match="cannot (send|receive)"):
             kpg.unbalanced_kpg_rl(*args, **options)
         return
     P, mass = kpg.unbalanced_kpg_rl(*args, **options), p.a.sum() + expected.sum()

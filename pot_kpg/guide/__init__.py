@@ -1,1 +1,1 @@
-"""Internal: from points and keypoints to relations, and from relations to G."""
+"""Internal: from two geometries and keypoints to relations, and from relations to G."""

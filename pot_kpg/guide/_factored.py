@@ -5,15 +5,16 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import logsumexp
 
-from ..problem._factors import Factors, slices
-from ..problem._memory import require_memory
+from ..base._indices import slices
+from ..base._limits import require_memory
+from ..costs._factored import FactoredCost
 from ._jensen_shannon import feature_maps
 from ._relations import Relations
 
 _ENTRIES = 2**20  # of the features, at a time
 
 
-def _jensen_shannon(source: Relations, target: Relations, accuracy: float) -> Factors:
+def factored_jensen_shannon(source: Relations, target: Relations, accuracy: float) -> FactoredCost:
     """The squared distance between features, of which only the main directions are kept."""
     sides = source.logs, target.logs
     groups = [
@@ -22,7 +23,7 @@ def _jensen_shannon(source: Relations, target: Relations, accuracy: float) -> Fa
     ]
     rank = sum(axes.shape[1] for *_, axes in groups)
     remedy = 'Use fewer keypoints, a larger tol, or method="landmarks".'
-    needed = 20 * (rank + 2) * sum(map(len, sides))  # with the solver's copies
+    needed = 28 * (rank + 2) * sum(map(len, sides))  # with the solver's copies
     require_memory(f"A guide with {rank} columns in its factors", needed, remedy)
     # The small terms come first, or a sum in float32 would lose them.
     left, right = factors = [np.zeros((len(logs), rank + 2)) for logs in sides]
@@ -37,7 +38,7 @@ def _jensen_shannon(source: Relations, target: Relations, accuracy: float) -> Fa
     right[:, :-2] *= -2
     left[:, -2], right[:, -2] = 1, right[:, -1]
     right[:, -1] = 1
-    return Factors(left, right)
+    return FactoredCost(left, right)
 
 
 def _main_directions(
@@ -55,19 +56,12 @@ def _main_directions(
     return centre, axes[:, np.cumsum(variances) > accuracy * variances.sum()]
 
 
-def _kullback_leibler(first: Relations, second: Relations) -> Factors:
+def factored_kullback_leibler(first: Relations, second: Relations) -> FactoredCost:
     """About the mean relation, or the terms would cancel where all relations are alike."""
     scores, centre = first.scores, logsumexp(second.logs, 0, b=1 / len(second.logs))
     mean, logs = np.exp(centre), centre - second.logs
     own = (scores * (first.logs - centre)).sum(1)
-    return Factors(
+    return FactoredCost(
         np.column_stack([scores - mean, own, np.ones(len(own))]),
         np.column_stack([logs, np.ones(len(logs)), logs @ mean]),
     )
-
-
-FACTORED: dict[str, Callable[[Relations, Relations, float], Factors]] = {
-    "js": _jensen_shannon,
-    "kl_st": lambda source, target, _: _kullback_leibler(source, target),
-    "kl_ts": lambda source, target, _: _kullback_leibler(target, source).T,
-}

@@ -12,12 +12,15 @@ from collections.abc import Callable
 import numpy as np
 import scipy.linalg
 
-from ..problem._arrays import Array, backend_of, is_tensor, to_host
-from ..problem._factors import slices
-from ._distances import squared_distances
+from ..base._arrays import to_host
+from ..base._backends import Array, backend_of, is_tensor
+from ..base._derivatives import increment
+from ..base._indices import slices
+from ..geometry._distances import squared_distances
 
 _LOG_FLOOR = -32  # a score below this power of e is 0 for the wanted accuracy
-_RESIDUAL = 4e-11
+_RESIDUAL = 4e-11  # of the kernel: a smaller one takes more features
+_USUAL_FEATURES = 24  # of a keypoint
 _SCORES_AT_ONCE = 1024  # keeps the temporaries in the cache
 _KEYPOINTS_AT_ONCE = 64  # keeps the features small beside G
 
@@ -28,7 +31,14 @@ def jensen_shannon(source: Array, target: Array) -> Array:
     for part, features in feature_maps(source, target):
         term = squared_distances(features(source[:, part]), features(target[:, part]))
         G = term if G is None else G + term
+        del term  # before the next takes its room
     return G
+
+
+def features_held(count: int, traced: bool) -> float:
+    """About how many numbers `jensen_shannon` holds for a row, with their copies."""
+    at_once = min(count, _KEYPOINTS_AT_ONCE)
+    return _USUAL_FEATURES * (4 * at_once + 4 * count * traced)
 
 
 def feature_maps(source: Array, target: Array) -> list[tuple[slice, Callable[[Array], Array]]]:
@@ -82,4 +92,4 @@ def _features(logs: Array, pivots: np.ndarray, whiten: np.ndarray) -> Array:
     fixed = nx.detach(logs)
     slopes = (x * np.log1p(pivots / x) / 2) @ whiten
     features, slopes = (nx.from_numpy(part, type_as=fixed) for part in (features, slopes))
-    return (features + slopes * (logs - fixed).reshape(-1, 1)).reshape(len(host), -1)
+    return (features + slopes * increment(logs).reshape(-1, 1)).reshape(len(host), -1)

@@ -1,1 +1,1 @@
-"""Internal: the solvers that `pot_kpg` exports. Each states a problem and picks an engine."""
+"""Internal: the public solvers. Each states a problem, chooses a route, solves and warns."""

@@ -1,28 +1,31 @@
 """The guiding matrix. It stands among the models because its GW divergence calls one."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 
-from ..guide._callables import pairwise
-from ..guide._distances import Metric
-from ..guide._divergences import DIVERGENCES
-from ..guide._domain import Domain
-from ..guide._factored import FACTORED
-from ..guide._relations import RELATIONS, Relations
-from ..problem._arrays import Array, Output, backend_of, is_tensor
-from ..problem._checks import read_choice, read_finite, read_positive, read_sides
-from ..problem._errors import warn
-from ..problem._factors import Factors
-from ..problem._keypoints import read_pairs
-from ..problem._memory import require_dense
+from ..base._backends import Array, Output, backend_of, float_bits
+from ..base._compiling import not_compiled
+from ..base._errors import warn
+from ..base._limits import AUTOGRAD_COPIES, require_dense
+from ..base._pairs import NO_PAIRS, read_pairs
+from ..costs._dense import DenseCost
+from ..geometry._metrics import Metric
+from ..geometry._reading import read_geometries
+from ..guide._guide import dense_guide, read_guide_settings
+from ..guide._registry import DIVERGENCES, Divergence
+from ..guide._relations import Relations
 from ..problem._options import Options
-from ._gromov import kpg_rl_gw2
+from ..problem._problem import Term, state_problem
+from ..problem._weights import read_weight_pair
+from ._balanced import Balanced
+from ._minimise import minimise
+from ._outcome import cast_failure, report_value
 
-_MAX_GW_ENTRIES = 20_000
+_COPIES = 2.5  # of G, while it is computed
 
 
+@not_compiled
 def guiding_matrix(
     Xs: Array,
     Xt: Array,
@@ -50,10 +53,11 @@ def guiding_matrix(
     Xt : array-like, shape (n, e)
         Target points.
     K : array-like, shape (U, 2)
-        Keypoint pairs (source index, target index). With a single pair G is 0, and a warning says
-        so.
+        Keypoint pairs (source index, target index). Where they cannot tell the points of a side
+        apart, as with a single pair, a warning says so.
     metric : str or callable, or a (source, target) pair of them
-        A metric of ``ot.dist``. With ``"precomputed"``, the points are given as C itself. A
+        A metric of ``ot.dist``. With ``"precomputed"``, the points are given as C itself, in
+        which +inf, as between a graph's components, counts as twice the largest finite distance. A
         callable maps two matrices of rows to all their distances, or on NumPy two vectors to one.
     rho : float or (float, float)
         The temperature of the relations, as a share of the largest distance.
@@ -73,6 +77,11 @@ def guiding_matrix(
     G : array, shape (m, n)
         In the backend, device and dtype of the points.
 
+    References
+    ----------
+    Gu, Yang, Zeng, Sun and Xu (2022). Keypoint-Guided Optimal Transport with Applications in
+    Heterogeneous Domain Adaptation. NeurIPS.
+
     Examples
     --------
     >>> Xs, Xt = [[0], [1], [4]], [[8, 8], [0, 0], [2, 2]]
@@ -80,82 +89,36 @@ def guiding_matrix(
     >>> G.argmin(axis=1)
     array([1, 2, 0])
     """
-    output = Output.of([Xs, Xt])
-    source, target = read_domains(Xs, Xt, metric, output)
-    require_dense("guiding_matrix", (len(source), len(target)), 2.5)
-    return output.send(guide(source, target, K, relation, rho, divergence))
+    output, settings = Output.of([Xs, Xt]), read_guide_settings(relation, rho, divergence)
+    source, target = read_geometries(Xs, Xt, metric)
+    m, n = shape = len(source), len(target)
+    pairs, traced = read_pairs(K, shape), source.traced or target.traced
+    beside = settings.memory(source, target, len(pairs.i), lazy=False) / (8 * m * n)
+    require_dense("guiding_matrix", shape, _COPIES + AUTOGRAD_COPIES * traced + beside)
+    guide = dense_guide(source, target, pairs, settings)
+    narrow = float_bits(output.like) == 16  # nothing that matters in G leaves float32's range
+    lost = cast_failure(output, {"guiding matrix": guide.G.toarray()}) if narrow else ""
+    for doubt in filter(None, (*guide.doubts, lost)):
+        warn(doubt)
+    return output.send(guide.G.values)
 
 
-def read_domains(
-    Xs: Array,
-    Xt: Array,
-    metric: Metric | tuple[Metric, Metric],
-    output: Output,
-    lazy: Options | None = None,
-) -> tuple[Domain, Domain]:
-    metrics, wide = read_sides("metric", metric), output.widened()
-    return Domain("Xs", Xs, metrics[0], wide, lazy), Domain("Xt", Xt, metrics[1], wide, lazy)
-
-
-def guide(
-    source: Domain,
-    target: Domain,
-    K: Array,
-    relation: str,
-    rho: float | tuple[float, float],
-    divergence: str | Callable,
-) -> Array:
-    shape = len(source), len(target)
-    i, j = read_pairs(K, shape)
-    rho_s, rho_t = (read_positive("rho", side) for side in read_sides("rho", rho))
-    if not callable(divergence):
-        divergence = read_choice("divergence", divergence, [*DIVERGENCES, "gw"], " or a callable")
-    if source.lazy:
-        read_choice("divergence", divergence, FACTORED, " for a lazy plan, which needs G's factors")
-    if divergence == "gw" and math.prod(shape) > _MAX_GW_ENTRIES:
-        raise ValueError(
-            f'divergence="gw" takes one solve for each entry of G, so it is limited to '
-            f'{_MAX_GW_ENTRIES:,} entries, and {shape[0]} x {shape[1]} are too many. Use "js".'
-        )
-    if not len(i):
-        raise ValueError("K is empty, but G compares relations to keypoints. Give at least two.")
-    if len(i) == 1:
-        warn("With a single keypoint all relations are equal, so G carries no information.")
-    relate = RELATIONS[read_choice("relation", relation, RELATIONS)]
-    Rs, Rt = relate(source, i, rho_s), relate(target, j, rho_t)
-    if source.lazy:
-        if len(i) == 1:
-            return Factors.zeros(shape)
-        return FACTORED[str(divergence)](Rs, Rt, _accuracy(source.lazy))
-    if callable(divergence):
-        G = pairwise("divergence", divergence, Rs.scores, Rt.scores)
-        host = read_finite("divergence(Rs, Rt)", G, shape)
-        return G if is_tensor(G) else host
-    if len(i) == 1:
-        return 0 * (Rs.logs + Rt.logs.T) + 0
-    if divergence == "gw":
-        return _gromov_wasserstein(Rs, Rt, source.metric, target.metric)
-    return DIVERGENCES[divergence](Rs, Rt)
-
-
-def _accuracy(options: Options) -> float:
-    """The error in G that hardly changes the plan. An error e changes an entry by e / reg."""
-    if options.method == "landmarks":
-        return 1e-4
-    return float(np.clip(options.tol * options.reg, 1e-12, 1e-5))
-
-
-def _gromov_wasserstein(Rs: Relations, Rt: Relations, *metrics: Metric) -> Array:
-    nx, structures = backend_of(Rs.logs), []
-    for relations, metric in zip((Rs, Rt), metrics, strict=True):
+def _gromov_wasserstein(source: Relations, target: Relations) -> Array:
+    nx, terms = backend_of(source.logs), []
+    for name, relations in (("C1", source), ("C2", target)):
         C = relations.keypoint_distances
         apart = (C > 1e-14) & ~nx.from_numpy(np.eye(len(C), dtype=bool), type_as=nx.detach(C) > 0)
-        if metric == "sqeuclidean":  # the paper takes the keypoints' L2 distances
+        if relations.squared:  # the paper takes the keypoints' L2 distances
             C = nx.sqrt(nx.where(apart, C, 1.0))
-        structures.append(C * apart / nx.max(C * apart) if nx.any(apart) else C * apart)
-    C1, C2 = structures
-    rows = [
-        nx.stack([kpg_rl_gw2(p, q, C1, C2, 0 * C1, [], alpha=1) for q in Rt.scores])
-        for p in Rs.scores
-    ]
-    return nx.stack(rows)
+        terms.append(Term.of(name, DenseCost(C * apart).over_maximum()))
+    shape = terms[0].cost.shape
+    nothing = Term.of("G", DenseCost(np.zeros(shape)))
+
+    def value(p: Array, q: Array) -> Array:
+        problem = state_problem(read_weight_pair(p, q, shape), NO_PAIRS, [nothing], terms)
+        return report_value(minimise(Balanced(problem), Options()), log=False)
+
+    return nx.stack([nx.stack([value(p, q) for q in target.scores]) for p in source.scores])
+
+
+DIVERGENCES["gw"] = Divergence(_gromov_wasserstein, max_entries=20_000)  # a solve for each

@@ -1,26 +1,26 @@
-"""A solved problem, and the two forms in which the public solvers return it."""
+"""A solved problem, and the forms in which it crosses the public boundary, with its warnings."""
 
-import functools
-import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any, ParamSpec
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from ..blocks._plan import LazyPlan
-from ..engines._pot_sinkhorn import POT_METHODS
-from ..engines._solution import Solution, dense, inner
-from ..problem._arrays import NUMPY, Array
-from ..problem._errors import warn
+from ..base._backends import Array, Output, is_traced
+from ..base._derivatives import attach_gradients
+from ..base._errors import warn
+from ..base._stored import Stored
+from ..costs._cost import Cost
 from ..problem._options import Options
-from ._transport import Transport, negentropy
+from ..solvers._solution import Solution
+from ..solvers.pot._sinkhorn import SINKHORN_METHODS
+from ._constraints import Constraints
+from ._potentials import complete_potentials
 
-Arguments = ParamSpec("Arguments")
 
-
-class Log(dict[str, Any]):
+class Log(Stored, dict[str, Any]):
     """A solver's log. Only one method has a history of errors to plot, so that is not a key."""
 
     errors: tuple[float, ...] = ()
@@ -28,108 +28,105 @@ class Log(dict[str, Any]):
 
 @dataclass(frozen=True)
 class Outcome:
-    transport: Transport
+    constraints: Constraints
     options: Options
     found: Solution
-    gradient: Any  # of the objective in the plan, without entropy
+    gradient: Cost  # of the objective in the plan, without entropy
     linear: float
     quadratic: float = 0.0
     structure_gradients: Callable[[], tuple[np.ndarray, ...]] = tuple
     history: dict[str, Any] = field(default_factory=dict)
+    failure: str = ""  # why it is not converged, where the solver's own test does not tell
 
-    def __post_init__(self) -> None:
-        if not self.found.converged:
-            gap = f", gap {self.history['gap']:.1e}" if self.history else ""
-            warn(
-                f"The solver did not converge: error {self.found.err:.1e}{gap} after "
-                f"{self.found.niter} iterations, for a tolerance of {self.options.tol:g}. Raise "
-                "the tolerance, reg, or the iteration limit if that was reached"
-                + (', or use method="auto".' if self.options.method in POT_METHODS else "."),
-                ConvergenceWarning,
-            )
-
-    def plan(self) -> Array:
-        return self.transport.problem.output.send(self.found.plan)
+    @property
+    def output(self) -> Output:
+        return self.constraints.problem.output
 
     def cost(self) -> float:
-        return self.linear + self.quadratic + self.transport.penalty(self.found, self.options.reg)
+        return self.linear + self.quadratic + self.constraints.penalty(self.found, self.options.reg)
+
+    @cached_property
+    def objective(self) -> float:
+        reg = self.options.reg
+        return self.cost() + (reg * self.constraints.entropy(self.found.plan) if reg else 0.0)
 
     def value(self) -> Array:
         """The minimised objective. By the envelope theorem its gradients hold the plan fixed."""
-        problem, plan, reg = self.transport.problem, self.found.plan, self.options.reg
-        value = self.cost() + (reg * self.transport.entropy(plan) if reg else 0.0)
-        if problem.output.nx is NUMPY or isinstance(plan, LazyPlan):
-            return problem.output.send(value)
-        u, v = self.transport.complete(self.found.u, self.found.v, self.gradient, reg, alone=True)
-        weight_gradients = self.transport.weight_gradients(u, v, self.gradient, reg)
-        structures = (term.given for term in problem.structures)
-        gradients = [
-            *zip(problem.given_weights, weight_gradients, strict=True),
-            *((term.given, term.weight * plan) for term in problem.costs),
-            *zip(structures, self.structure_gradients(), strict=True),
-        ]
-        return problem.output.attach(value, gradients)
+        constraints, found, reg = self.constraints, self.found, self.options.reg
+        problem = constraints.problem
+        gradients: list[tuple[Array, np.ndarray]] = []
+        if any(map(is_traced, problem.given_weights)):
+            u, v = complete_potentials(
+                constraints, found.u, found.v, self.gradient, reg, alone=True
+            )
+            slopes = constraints.weight_gradients(u, v, self.gradient, reg)
+            gradients += zip(problem.given_weights, slopes, strict=True)
+        traced = [term for term in problem.costs if is_traced(term.given)]
+        gradients += [(term.given, term.weight * found.plan.toarray()) for term in traced]
+        if any(map(is_traced, structures := [term.given for term in problem.structures])):
+            gradients += zip(structures, self.structure_gradients(), strict=True)
+        return attach_gradients(self.output, self.objective, gradients)
 
-    def log(self) -> Log:
-        found, send = self.found, self.transport.problem.output.send
+    def log(self, converged: bool) -> Log:
         log = Log(
             cost=self.cost(),
-            converged=bool(found.converged),
-            niter=int(found.niter),
-            err=float(found.err),
-            u=send(found.u),
-            v=send(found.v),
+            converged=converged,
+            niter=int(self.found.niter),
+            err=float(self.found.err),
+            u=self.output.send(self.found.u),
+            v=self.output.send(self.found.v),
             **self.history,
         )
-        log.errors = found.errors
+        log.errors = self.found.errors
         return log
 
 
-def minimise_linear(transport: Transport, options: Options) -> Outcome:
-    cost = transport.problem.linear_cost()
-    found = transport.solve(cost, options)
-    plan = found.plan
-    if isinstance(plan, LazyPlan):  # where mass moves, the cost is u + v - reg * log(plan)
-        paid = found.u @ plan.sum(1) + found.v @ plan.sum(0) - options.reg * negentropy(plan)
-    else:
-        paid, found = inner(plan, cost), replace(found, plan=dense(plan))
-    return Outcome(transport, options, found, cost, float(paid))
+def report_plan(outcome: Outcome, log: bool) -> Array:
+    """What a solver in POT's style returns: the plan, or ``(plan, log)``."""
+    plan = outcome.found.plan.toarray()
+    converged = warn_of(outcome, plan=plan)
+    return (outcome.output.send(plan), outcome.log(converged)) if log else outcome.output.send(plan)
 
 
-def returns_plan(model: Callable[Arguments, Outcome]) -> Callable[Arguments, Array]:
-    """Make a model a solver in POT's style: it returns the plan, or ``(plan, log)``."""
-    return _publish(model, Outcome.plan)
+def report_value(outcome: Outcome, log: bool) -> Array:
+    """What its ``2`` variant returns: the value, or ``(value, log)``."""
+    converged = warn_of(outcome, value=outcome.objective)
+    return (outcome.value(), outcome.log(converged)) if log else outcome.value()
 
 
-def twin(solver: Callable[Arguments, Array], value: str) -> Callable[Arguments, Array]:
-    """The solver whose name ends in 2: the same arguments, and the minimised value."""
-    published = _publish(inspect.unwrap(solver), Outcome.value)
-    published.__name__ = published.__qualname__ = solver.__name__ + "2"
-    published.__doc__ = f"""What :func:`{solver.__name__}` minimises, for the same arguments.
-
-    {value}
-
-    On torch and JAX the value has first derivatives in the matrices and the weights. Where the two
-    weights of a keypoint pair tie there is a kink, and the gradient is the one for moving both.
-
-    Returns
-    -------
-    value : scalar
-        In the backend and dtype of the costs.
-    log : dict
-        Only with ``log=True``, as for :func:`{solver.__name__}`.
-    """
-    return published
+def warn_of(outcome: Outcome, **delivered: Any) -> bool:
+    """Warn of all that is in doubt, the cast of the `delivered` numbers too. True if converged."""
+    for doubt in outcome.constraints.problem.doubts:
+        warn(doubt)
+    failure = (
+        outcome.failure or _missed_tolerance(outcome) or cast_failure(outcome.output, delivered)
+    )
+    if failure:
+        warn(failure, ConvergenceWarning)
+    return not failure
 
 
-def _publish(
-    model: Callable[Arguments, Outcome], read: Callable[[Outcome], Array]
-) -> Callable[Arguments, Array]:
-    @functools.wraps(model)
-    def solver(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Array:
-        outcome = model(*args, **kwargs)
-        return (read(outcome), outcome.log()) if kwargs.get("log") else read(outcome)
+def cast_failure(output: Output, delivered: dict[str, Any]) -> str:
+    for name, numbers in delivered.items():
+        # A value that is 0 but for rounding may vanish, so only its overflow counts.
+        error = output.cast_error(np.maximum(abs(numbers), 1) if name == "value" else numbers)
+        if error:
+            return (
+                f"The {name} does not fit in {output.like.dtype}, the dtype of the input: the cast "
+                f"changes it by {error:.1%}. Pass the input in a wider dtype."
+            )
+    return ""
 
-    signature = inspect.signature(model).replace(return_annotation=Array)
-    solver.__dict__["__signature__"] = signature
-    return solver
+
+def _missed_tolerance(outcome: Outcome) -> str:
+    found, options = outcome.found, outcome.options
+    if found.converged:
+        return ""
+    gap = f", gap {outcome.history['gap']:.1e}" if outcome.history else ""
+    by_pot = options.method in (*SINKHORN_METHODS, "pot")
+    return (
+        f"The solver did not converge: error {found.err:.1e}{gap} after {found.niter} iterations, "
+        f"for a tolerance of {options.tol:g}. Raise the tolerance{', reg,' if options.reg else ''} "
+        "or the iteration limit if that was reached"
+        + (', or use method="auto".' if by_pot else ".")
+    )

@@ -6,35 +6,52 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 from ot.utils import OTResult
+from sklearn.exceptions import ConvergenceWarning
 
-from ..blocks._plan import LazyPlan
-from ..problem._arrays import Array, Output, backend_of, is_tensor, to_host
-from ..problem._checks import read_finite, refuse_entries, refuse_gradient
-from ..problem._memory import require_dense
-from ._outcome import Outcome
+from ..base._arrays import as_float64, refuse_entries, refuse_gradient, to_host
+from ..base._backends import Array, Output, backend_of, cast, float_bits, is_tensor
+from ..base._compiling import not_compiled
+from ..base._errors import warn
+from ..base._limits import require_dense, require_memory
+from ..base._names import Names, aligned
+from ..base._sparse import dense_tensor
+from ..base._stored import Stored
+from ._outcome import Outcome, cast_failure, warn_of
 
 
-class Result(OTResult):
+class Result(Stored, OTResult):
     """An ``ot.utils.OTResult`` that says whether it converged, moves values, and pickles."""
 
+    _names: tuple[Names, Names]  # of the two sides' rows
+
     @classmethod
-    def of(cls, outcome: Outcome, converged: bool, **values: Array) -> Self:
-        log, plan = outcome.log(), outcome.found.plan
-        log["converged"] = bool(converged)
-        if isinstance(plan, LazyPlan):
-            values["lazy_plan"] = plan
-        return cls(
-            plan=None if isinstance(plan, LazyPlan) else outcome.plan(),
+    def of(
+        cls, outcome: Outcome, names: tuple[Names, Names], converged: bool, **values: Array
+    ) -> Self:
+        """`values` take the place of the outcome's own."""
+        log, plan, send = outcome.log(converged), outcome.found.plan, outcome.output.send
+        values = values or {
+            "value": outcome.value(),
+            "value_linear": send(outcome.linear),
+            "value_quad": send(outcome.quadratic)
+            if outcome.constraints.problem.structures
+            else None,
+        }
+        result = cls(
+            plan=None if outcome.options.lazy else send(plan.toarray()),
+            lazy_plan=plan if outcome.options.lazy else None,
             potentials=(log["u"], log["v"]),
             status="Converged" if converged else "Not converged",
             log=log,
-            backend=outcome.transport.problem.output.nx,
+            backend=outcome.output.nx,
             **values,
         )
+        result._names = names
+        return result
 
     @property
     def converged(self) -> bool:
-        """Whether the solver met its tolerance."""
+        """Whether the plan, as it is returned, meets the solver's tolerance."""
         return self.log["converged"]
 
     @property
@@ -42,14 +59,22 @@ class Result(OTResult):
         """The plan as an array. A lazy result builds it only from a sparse plan."""
         if self._lazy_plan is None or not self._lazy_plan.has_sparse_core:
             return self._plan
-        require_dense("The plan as an array", self._lazy_plan.shape, 1, "Use sparse_plan.")
-        return self._output.send(self.sparse_plan.toarray())
+        require_dense("The plan as an array", self._lazy_plan.shape, 2, "Use sparse_plan.")
+        plan = self.sparse_plan.toarray()
+        if lost := cast_failure(self._output, {"plan": plan}):
+            warn(lost, ConvergenceWarning)
+        return self._output.send(plan)
 
     @cached_property
     def sparse_plan(self) -> Array:
-        """The plan as a sparse matrix. A lazy result has one only without `reg`."""
+        """The plan as a SciPy matrix, on any backend. A lazy result with `reg` has none."""
         if self._lazy_plan is None:
-            return super().sparse_plan
+            plan = to_host("plan", self._plan)
+            entries = np.count_nonzero(plan)
+            require_memory(f"A sparse plan of {entries:,} entries", 40 * entries, "Use plan.")
+            return scipy.sparse.csr_matrix(
+                plan.astype(np.result_type(plan, np.float32), copy=False)
+            )
         return self._lazy_plan.sparse() if self._lazy_plan.has_sparse_core else None
 
     @property
@@ -60,23 +85,61 @@ class Result(OTResult):
     @property
     def marginal_a(self) -> Array:
         """The sums of the plan's rows."""
-        return self._output.send(_held(self).sum(1))
+        return self._output.send(self._held().sum(1))
 
     @property
     def marginal_b(self) -> Array:
         """The sums of the plan's columns."""
-        return self._output.send(_held(self).sum(0))
+        return self._output.send(self._held().sum(0))
 
+    @not_compiled
     def push(self, v: Array) -> Array:
-        """``P.T @ v``: from values of shape (m,) or (m, k) on the source to the target."""
-        return self._move(_held(self).T, v)
+        """Move values from the source to the target.
 
+        Parameters
+        ----------
+        v : array-like, shape (m,) or (m, k)
+            Values on the source. A Series or frame is aligned with the index of Xs.
+
+        Returns
+        -------
+        array, shape (n,) or (n, k)
+            ``P.T @ v``.
+        """
+        return self._move(self._held().T, aligned("v", v, self._names[0]))
+
+    @not_compiled
     def pull(self, v: Array) -> Array:
-        """``P @ v``: from values of shape (n,) or (n, k) on the target to the source."""
-        return self._move(_held(self), v)
+        """Move values from the target to the source.
 
-    def _move(self, plan: Array, v: Array) -> Array:
-        return Output.of([self.potential_a], [v]).send(_product(plan, "v", v))
+        Parameters
+        ----------
+        v : array-like, shape (n,) or (n, k)
+            Values on the target. A Series or frame is aligned with the index of Xt.
+
+        Returns
+        -------
+        array, shape (m,) or (m, k)
+            ``P @ v``.
+        """
+        return self._move(self._held(), aligned("v", v, self._names[1]))
+
+    def _held(self) -> Any:
+        """The plan in the form that it is held in. Sums in half precision would stall."""
+        if self._lazy_plan is not None:
+            return self._lazy_plan
+        return cast(self._plan, np.float32) if float_bits(self._plan) == 16 else self._plan
+
+    def _move(self, plan: Any, v: Array) -> Array:
+        output, (plan, values) = Output.of([self.potential_a], [v]), operands(plan, "v", v)
+        host = to_host("v", values)
+        refuse_entries("v", host, ~np.isfinite(host), "finite numbers")
+        moved = plan @ values
+        if float_bits(output.like) == 16 and (
+            lost := cast_failure(output, {"product": to_host("v", moved)})
+        ):
+            warn(lost)
+        return output.send(moved)
 
     @property
     def _output(self) -> Output:
@@ -86,72 +149,35 @@ class Result(OTResult):
         return {**self.__dict__, "_backend": None}  # POT's torch backend does not pickle
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, _backend=backend_of(state["_potentials"][0]))
+        super().__setstate__({**state, "_backend": backend_of(state["_potentials"][0])})
 
 
-def _held(result: OTResult) -> Array:
-    """A result's plan in the form that it is held in."""
-    return result.lazy_plan if isinstance(result.lazy_plan, LazyPlan) else result.plan
+def warn_of_result(outcome: Outcome) -> bool:
+    """As `warn_of`, for what a `Result` casts. A lazy plan itself stays in float64."""
+    plan = outcome.found.plan
+    if outcome.options.lazy:
+        return warn_of(
+            outcome, value=outcome.objective, marginal=np.append(plan.sum(1), plan.sum(0))
+        )
+    return warn_of(outcome, plan=plan.toarray(), value=outcome.objective)
 
 
-def barycentric_map(P: Array, X: Array, *, inverse: bool = False) -> Array:
-    r"""Map each point to the mean of its partners, weighted by the plan (A-43).
-
-    .. math::
-        \hat x_i = \sum_j P_{ij} X_j \Big/ \sum_j P_{ij}
-
-    Parameters
-    ----------
-    P : array-like, shape (m, n), or OTResult
-        A plan: dense, sparse or lazy.
-    X : array-like, shape (n, d) or (n,)
-        The target points, or any values on them. With `inverse`, the source's m points.
-    inverse : bool
-        Map the target into the source, instead of the source into the target.
-
-    Returns
-    -------
-    array, shape (m, d) or (m,)
-        With `inverse`, n rows. A point that moves no mass, as in a partial plan, has no image: its
-        row is NaN.
-
-    Examples
-    --------
-    >>> barycentric_map([[0.25, 0.25], [0, 0]], [[0, 2], [2, 4]])
-    array([[ 1.,  3.],
-           [nan, nan]])
-    """
-    held = _held(P) if isinstance(P, OTResult) else P
-    lazy_result = isinstance(held, LazyPlan) and held is not P
-    output, P = Output.of([P.potential_a if lazy_result else held, X]), held
-    if isinstance(P, LazyPlan):
-        plan, name, entries = P, "P", np.zeros(0)
-    elif scipy.sparse.issparse(P) and not is_tensor(X):
-        plan = scipy.sparse.csr_array(P, dtype=np.float64)
-        name, entries = "P.data", plan.data
-    else:
-        name, entries = "P", read_finite("P", P)
-        plan = output.widened().send(P if is_tensor(P) else entries)
-    refuse_entries(name, entries, ~((entries >= 0) & (entries < np.inf)), "non-negative masses")
-    plan = plan.T if inverse else plan
-    totals = _product(plan, "X", X)
-    sent = Output.of([totals]).send(plan.sum(1)).reshape((-1,) + (1,) * (totals.ndim - 1))
-    nx = backend_of(totals)
-    return output.send(nx.where(sent > 0, totals / nx.where(sent > 0, sent, 1.0), np.nan))
-
-
-def _product(plan: Array, name: str, values: Array) -> Array:
+def operands(plan: Any, name: str, values: Array) -> tuple[Any, Array]:
+    """A plan and values on its columns, in one backend and in the wider of their dtypes."""
     host = to_host(name, values)
     if host.ndim not in (1, 2) or len(host) != plan.shape[1]:
         raise ValueError(
             f"{name} must have {plan.shape[1]} rows, one for each point that the plan takes it "
             f"from, got shape {host.shape}. Check the direction."
         )
-    refuse_entries(name, host, ~np.isfinite(host), "finite numbers")
-    output = Output.of([plan], [values])
-    if isinstance(plan, LazyPlan):
+    columns = host.size // len(host)
+    require_dense(f"Moving {name}", (plan.shape[0], columns), 4, f"Move fewer columns of {name}.")
+    if not (is_tensor(plan) or isinstance(plan, np.ndarray)):  # sparse or lazy, and in float64
         refuse_gradient(name, values)
-        return output.send(plan @ host)
-    if is_tensor(values):
-        return output.send(plan) @ output.send(values)
-    return plan @ output.send(host)
+        return plan, as_float64(name, host)
+    wider = Output.of([plan, values, np.zeros(0, np.float32)])
+    if float_bits(plan) < float_bits(wider.like):
+        require_dense(
+            "The plan in a wider dtype", plan.shape, 1, f"Pass {name} in the plan's dtype."
+        )
+    return wider.send(plan), wider.send(dense_tensor(values) if is_tensor(values) else host)

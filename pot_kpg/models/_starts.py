@@ -1,70 +1,80 @@
 """Feasible plans for a Gromov-Wasserstein descent to start from."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import scipy.sparse
 
-from ..engines._marginals import Capped, Marginal
-from ..engines._quadratic import Quadratic
-from ..problem._arrays import Array
-from ..problem._checks import read_finite, refuse_entries
+from ..base._arrays import read_finite, refuse_entries
+from ..base._backends import Array
+from ..costs._dense import DenseCost
+from ..plans._matrix import DensePlan, MatrixPlan, SparsePlan
 from ..problem._options import Options
-from ._transport import Transport
+from ..solvers.quadratic._objective import Quadratic
+from ._constraints import Constraints
+from ._linear import solve_pinned
+
+_NEARLY_FEASIBLE = 1e-5  # the share of its mass by which a caller's start may miss
 
 
-def default_starts(
-    transport: Transport, objective: Quadratic, options: Options
-) -> Iterator[tuple[Array, np.ndarray]]:
-    """The independent coupling, and the KPG-RL plan where keypoints make G a guide; with bends."""
-    options, pairs = (
-        replace(options, max_iter=None, start=None, verbose=False),
-        transport.problem.keypoints,
-    )
-    p, q = (np.zeros(len(weights)) for weights in transport.weights)
-    p[transport.in_play[0]], q[transport.in_play[1]] = map(_spread, transport.sides)
+def starts(
+    constraints: Constraints, objective: Quadratic, options: Options, G0: Array
+) -> Iterator[tuple[MatrixPlan, np.ndarray]]:
+    """Each with the quadratic term's gradient there.
+
+    Without G0: the independent coupling, and the KPG-RL plan where keypoints make G a guide.
+    """
+    if G0 is not None:
+        plan = _read_start(constraints, G0)
+        yield plan, objective.gradient(plan)
+        return
+    problem, options = constraints.problem, options.inner(start=None)
+    plan, gradient = _independent_coupling(constraints, objective)
+    if problem.forbidden is not None:  # it uses forbidden pairs, so take the first step in full
+        plan = solve_pinned(constraints, DenseCost(gradient + objective.linear), options).plan
+        gradient = objective.gradient(plan)
+    yield plan, gradient
+    del gradient  # before the next descent takes its room
+    guide = problem.costs[0].cost
+    if len(problem.keypoints.i) and np.ptp(guide.toarray()):
+        plan = solve_pinned(constraints, guide, options).plan
+        yield plan, objective.gradient(plan)
+
+
+def violation(constraints: Constraints, plan: np.ndarray) -> float:
+    """How far a plan is from feasible, in L1 over the mass that it should have."""
+    pinning, mass = constraints.pinning, constraints.mass
+    block = pinning.block(plan) * pinning.allowed()
+    miss = np.abs(plan - pinning.whole_plan(DensePlan(block)).toarray()).sum()
+    if block.size:
+        for side, marginal in zip(constraints.sides, (block.sum(1), block.sum(0)), strict=True):
+            miss += mass * side.violation(marginal / mass)
+    return float(miss / (mass + constraints.problem.keypoints.mass.sum() or 1))
+
+
+def _independent_coupling(
+    constraints: Constraints, objective: Quadratic
+) -> tuple[MatrixPlan, np.ndarray]:
+    pinning, pairs = constraints.pinning, constraints.problem.keypoints
+    p, q = (np.zeros(len(weights)) for weights in pinning.weights)
+    p[pinning.active[0]] = constraints.mass * constraints.sides[0].evenly_spread()
+    q[pinning.active[1]] = constraints.sides[1].evenly_spread()
     pinned = scipy.sparse.csr_array((pairs.mass, (pairs.i, pairs.j)), (len(p), len(q)))
-    plan, bend = np.outer(transport.mass * p, q), objective.bend(pinned, (transport.mass * p, q))
-    plan[pairs.i, pairs.j] = pairs.mass
-    if transport.problem.closed is not None:  # it uses closed pairs, so take the first step in full
-        plan = transport.solve(bend + objective.linear, options).plan
-        bend = objective.bend(plan)
-    yield plan, bend
-    guide = transport.problem.costs[0].values
-    if len(pairs.i) and np.ptp(guide):
-        plan = transport.solve(guide, options).plan
-        yield plan, objective.bend(plan)
+    plan = DensePlan(np.outer(p, q)).pinned_to(pairs.i, pairs.j, pairs.mass)
+    return plan, objective.gradient(SparsePlan(pinned), (p, q))
 
 
-def read_start(transport: Transport, G0: Array) -> np.ndarray:
-    plan = read_finite("G0", G0, transport.problem.costs[0].values.shape).copy()
+def _read_start(constraints: Constraints, G0: Array) -> MatrixPlan:
+    pinning = constraints.pinning
+    plan = read_finite("G0", G0, constraints.problem.costs[0].cost.shape)
     refuse_entries("G0", plan, plan < 0, "no negative mass")
-    miss = violation(transport, plan)
-    if miss > max(1e-5, transport.problem.rounding):
+    miss = violation(constraints, plan)
+    if miss > max(_NEARLY_FEASIBLE, constraints.problem.rounding):
         raise ValueError(
             f"G0 must be a feasible plan, but it misses the marginals, the keypoints or the mask "
             f"by {miss:.2g} of its mass. Take it from kpg_rl or partial_kpg_rl, or leave it out."
         )
     if miss > 1e-13:  # rounding, which the descent would keep: project it away in KL
-        cost = -np.log(np.maximum(plan / plan.max(), 1e-30))
-        return transport.solve(cost, Options(reg=1.0, tol=1e-13)).plan
-    return transport.embed(transport.block(plan) * transport.allowed())
-
-
-def violation(transport: Transport, plan: np.ndarray) -> float:
-    """How far a plan is from feasible, in L1 over the mass that it should have."""
-    block = transport.block(plan) * transport.allowed()
-    miss = np.abs(plan - transport.embed(block)).sum()
-    if block.size:
-        for side, marginal in zip(transport.sides, (block.sum(1), block.sum(0)), strict=True):
-            miss += transport.mass * side.violation(marginal / transport.mass)
-    return float(miss / (transport.mass + transport.problem.keypoints.mass.sum() or 1))
-
-
-def _spread(side: Marginal) -> np.ndarray:
-    """The marginal that serves all points in the same proportion, the forced ones apart."""
-    if not isinstance(side, Capped):
-        return side.weights
-    share = (side.mass - side.weights[side.forced].sum()) / side.weights[~side.forced].sum()
-    return side.weights * np.where(side.forced, 1, share)
+        cost = DenseCost(-np.log(np.maximum(plan / plan.max(), 1e-30)))
+        return solve_pinned(constraints, cost, Options(reg=1.0, tol=1e-13)).plan
+    return pinning.whole_plan(DensePlan(pinning.block(plan) * pinning.allowed()))

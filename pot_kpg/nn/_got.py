@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..problem._checks import read_choice, read_count, read_fraction, read_threshold
-from ..problem._errors import name_lines
+from ..base._errors import name_lines
+from ..base._scalars import read_choice, read_count, read_fraction, read_threshold
 from ._cosines import cosines
 from ._plans import proximal_plans, rank_affinity
 from ._tensors import check_tensor, full_precision, settings, widen

@@ -5,16 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..guide._distances import squared_distances
+from ..base._scalars import read_count, read_fraction, read_nonnegative, read_number, read_positive
+from ..geometry._distances import squared_distances
 from ..models._guiding import guiding_matrix
-from ..models._partial import partial_kpg_rl2
-from ..problem._checks import (
-    read_count,
-    read_fraction,
-    read_nonnegative,
-    read_number,
-    read_positive,
-)
+from ..models._kpg_rl_relaxed import partial_kpg_rl2
 from ._tensors import check_tensor, full_precision, settings, widen
 
 

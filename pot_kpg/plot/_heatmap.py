@@ -10,10 +10,10 @@ from matplotlib.axis import Axis
 from matplotlib.colors import PowerNorm
 from matplotlib.ticker import MaxNLocator
 
-from ..problem._arrays import Array
-from ..problem._keypoints import read_pairs
+from ..base._backends import Array
+from ..base._pairs import read_pairs
 from ._canvas import COLOURS, KEYPOINT, PLAIN, read_axes
-from ._input import UNLABELLED, Plan, read_classes, read_plan
+from ._input import UNLABELLED, Drawable, names_of, read_class_codes, read_plan
 
 _MAX_CELLS = 150  # a side, so that each is wider than a pixel
 _MAX_CLASS_BORDERS = 20
@@ -30,7 +30,7 @@ def heatmap(
     Parameters
     ----------
     P : array-like, shape (m, n), or OTResult
-        A plan, or a boolean mask. Of a mask, the closed pairs are dark.
+        A plan, or a boolean mask. Of a mask, the forbidden pairs are dark.
     K : array-like, shape (U, 2), optional
         Keypoint pairs, which are ringed.
     ys, yt : array-like, shapes (m,) and (n,), optional
@@ -51,7 +51,7 @@ def heatmap(
     """
     plan = read_plan(P)
     pairs = read_pairs([] if K is None else K, plan.shape)
-    codes, classes = read_classes(ys, yt, plan.shape)
+    codes, classes = read_class_codes(ys, yt, plan.shape, names_of(P))
     codes = [np.where(code == UNLABELLED, len(classes), code) for code in codes]
     places = [code.argsort(kind="stable").argsort() for code in codes]
     ax = read_axes(ax, (5.4, 4.4))
@@ -132,7 +132,7 @@ def _read_tokens(name: str, tokens: Any, size: int, lines: str) -> list[str]:
 
 
 def _draw_cells(
-    ax: Axes, plan: Plan, places: list[np.ndarray], pairs: tuple[np.ndarray, np.ndarray]
+    ax: Axes, plan: Drawable, places: list[np.ndarray], pairs: tuple[np.ndarray, np.ndarray]
 ) -> None:
     """Draw entry (i, j) at ``places[0][i]``, ``places[1][j]``."""
     steps = [-(-size // _MAX_CELLS) for size in plan.shape]
@@ -159,7 +159,7 @@ def _draw_cells(
     ax.figure.colorbar(
         image,
         ax=ax,
-        label="share of closed pairs" if is_mask else "mass of a pair",
+        label="share of forbidden pairs" if is_mask else "mass of a pair",
         extend="max" if cells.max() > 1.001 * top else "neither",
         ticks=MaxNLocator(4),
         format="%.2g",

@@ -8,11 +8,14 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from sklearn.utils.extmath import randomized_svd
 
-from ..problem._arrays import Array
-from ..problem._checks import read_count, read_finite
-from ..problem._keypoints import read_pairs
+from ..base._arrays import read_finite
+from ..base._backends import Array
+from ..base._names import aligned, row_names
+from ..base._pairs import read_pairs
+from ..base._scalars import read_count
+from ..base._threads import GLOBAL_STATE
 from ._canvas import COLOURS, KEYPOINT, add_legend, read_axes
-from ._input import UNLABELLED, Plan, read_classes, read_plan
+from ._input import UNLABELLED, Drawable, names_of, read_class_codes, read_plan
 
 _SIDES = "source", "target"
 _MARKERS = "o", "^"
@@ -70,6 +73,9 @@ def matching(
     >>> ax = matching(result, data.Xs, data.Xt, data.K, ys=data.ys, yt=data.yt)
     >>> ax.figure.savefig("matching.png")  # doctest: +SKIP
     """
+    fitted = names_of(P)
+    Xs, Xt = aligned("Xs", Xs, fitted[0]), aligned("Xt", Xt, fitted[1])
+    names = fitted[0] or row_names(Xs), fitted[1] or row_names(Xt)
     plan, Xs, Xt = read_plan(P), read_finite("Xs", Xs), read_finite("Xt", Xt)
     if plan.shape != (len(Xs), len(Xt)):
         raise ValueError(
@@ -77,7 +83,7 @@ def matching(
             f"{len(Xs), len(Xt)}, got {plan.shape}. Check the order of the arguments."
         )
     i, j = read_pairs([] if K is None else K, plan.shape)
-    codes, classes = read_classes(ys, yt, plan.shape)
+    codes, classes = read_class_codes(ys, yt, plan.shape, names)
     rows, columns, masses = _lines(plan, read_count("max_lines", max_lines))
     apart = Xs.shape[1] != Xt.shape[1] if side_by_side is None else side_by_side
     source, target = _side_by_side(Xs, Xt) if apart else _together(Xs, Xt)
@@ -115,7 +121,7 @@ def matching(
     return ax
 
 
-def _lines(plan: Plan, limit: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _lines(plan: Drawable, limit: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows, columns and weights of at most `limit` entries that stand for the plan."""
     masses = plan.ravel() if isinstance(plan, np.ndarray) else plan.data
     if np.count_nonzero(masses) <= limit:
@@ -147,7 +153,8 @@ def _in_plane(X: np.ndarray) -> np.ndarray:
     """Two coordinates a point. A single feature becomes the height."""
     if X.shape[1] > 2:
         X = X - X.mean(0)
-        X = X @ randomized_svd(X, 2, random_state=0)[2].T
+        with GLOBAL_STATE:
+            X = X @ randomized_svd(X, 2, random_state=0)[2].T
     return np.pad(X, ((0, 0), (2 - X.shape[1], 0)))
 
 

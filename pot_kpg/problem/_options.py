@@ -1,12 +1,13 @@
 """How a problem is to be solved."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from ._arrays import to_host
-from ._checks import read_count, read_nonnegative, read_number, read_sides, refuse_entries
+from ..base._arrays import refuse_entries, to_host
+from ..base._scalars import read_count, read_nonnegative
+from ..costs._placement import Passes
 from ._problem import Problem
 
 Potentials = tuple[np.ndarray, np.ndarray]
@@ -16,11 +17,17 @@ Potentials = tuple[np.ndarray, np.ndarray]
 class Options:
     reg: float = 0.0  # 0 is exact
     method: str = "auto"
-    max_iter: int | None = None  # None: the engine's own default
+    max_iter: int | None = None  # None: the solver's own default
     tol: float = 1e-9
     start: Potentials | None = None
     verbose: bool = False
-    client: Any = None  # of Dask, which then runs the passes over factors
+    lazy: bool = False  # whether costs and plans go without m x n arrays
+    passes: Passes = field(default_factory=Passes)
+    guide_accuracy: float = 0.0  # of a factored G
+
+    def inner(self, **changes: Any) -> "Options":
+        """For a solve inside another, which has its own limit and shows no progress."""
+        return replace(self, max_iter=None, verbose=False, passes=Passes(), **changes)
 
     def report(self, line: str) -> None:
         if self.verbose:
@@ -40,11 +47,12 @@ def read_options(
     """`names` are what the caller calls the iteration limit and the tolerance."""
     return Options(
         reg=0.0 if reg is None else read_nonnegative("reg", reg),
-        method=method,
+        method=method.lower() if isinstance(method, str) else method,
         max_iter=None if numItermax is None else read_count(names[0], numItermax),
         tol=read_nonnegative(names[1], stopThr),
         start=None if warmstart is None or problem is None else _read_warmstart(warmstart, problem),
         verbose=bool(verbose),
+        passes=Passes(verbose=bool(verbose)),
     )
 
 
@@ -58,16 +66,6 @@ def read_sample_options(
     """The options under the names that the solvers on points give them."""
     tol = Options.tol if tol is None else tol
     return read_options(None, reg, method, max_iter, tol, None, verbose, ("max_iter", "tol"))
-
-
-def read_penalties(name: str, value: Any) -> tuple[float, float]:
-    """The strengths of the KL penalties on the source's and the target's marginal."""
-    expected = "above 0 (inf keeps a marginal exact, a small value all but frees it)"
-    source, target = read_sides(name, value)
-    return (
-        read_number(name, source, expected, lambda x: x > 0),
-        read_number(name, target, expected, lambda x: x > 0),
-    )
 
 
 def _read_warmstart(warmstart: Any, problem: Problem) -> Potentials:

@@ -1,18 +1,19 @@
 """One problem, solved by every method and judged by the reference."""
 
 import time
-import warnings
 from dataclasses import replace
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
-from ..engines._linear import methods_for
-from ..models._choice import minimise
+from ..base._backends import Array
+from ..base._errors import warn
+from ..models._minimise import constraints_of, minimise
 from ..models._outcome import Outcome
-from ..problem._arrays import Array
-from ..problem._options import Options, read_options, read_penalties
-from ..problem._problem import Problem, read_linear, read_quadratic
+from ..models._route import methods_for
+from ..problem._matrices import read_linear, read_quadratic
+from ..problem._model import Model, read_mass, read_penalties
+from ..problem._options import Options, read_options
+from ..problem._problem import Problem
 from ._programs import BalancedProgram, PartialProgram, Program, UnbalancedProgram
 from ._table import Comparison, Row
 
@@ -72,19 +73,23 @@ def cross_check(
     else:
         program = BalancedProgram(problem) if m is None else PartialProgram(problem, m)
     runs, balanced = [], isinstance(program, BalancedProgram) and not problem.structures
-    for method in methods_for(options.reg, balanced):
+    model = Model(mass=read_mass("m", m), strengths=strengths)
+    for doubt in problem.doubts:
+        warn(doubt)
+    for method in methods_for(options.reg, balanced, quadratic=False, lazy=False):
         started = time.perf_counter()
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            outcome = minimise(problem, replace(options, method=method), m, strengths, "m")
+        outcome = minimise(constraints_of(problem, model, "m"), replace(options, method=method))
         runs.append((outcome, time.perf_counter() - started))
     return (_judge_quadratic if problem.structures else _judge_linear)(program, runs, options.reg)
 
 
 def _judge_linear(program: Program, runs: list[tuple[Outcome, float]], reg: float) -> Comparison:
-    cost, started = program.problem.linear_cost(), time.perf_counter()
+    cost, started = program.problem.linear_cost().toarray(), time.perf_counter()
     answer = program.solve(cost, Options(reg=reg))
-    plans = [(o.options.method, o.found.plan, seconds, o.found.converged) for o, seconds in runs]
+    plans = [
+        (o.options.method, o.found.plan.toarray(), seconds, o.found.converged)
+        for o, seconds in runs
+    ]
     plans.append(("cvxpy", answer.plan, time.perf_counter() - started, answer.optimal))
     best, rows = program.evaluate(answer.plan, cost, reg), []
     for method, plan, seconds, converged in plans:
@@ -94,14 +99,14 @@ def _judge_linear(program: Program, runs: list[tuple[Outcome, float]], reg: floa
 
 
 def _judge_quadratic(program: Program, runs: list[tuple[Outcome, float]], reg: float) -> Comparison:
-    rows, guide, worst = [], program.problem.linear_cost(), 0.0
+    rows, guide, worst = [], program.problem.linear_cost().toarray(), 0.0
     for outcome, seconds in runs:
-        plan = outcome.found.plan
-        bend = _four_index_gradient(program.problem, plan)
-        value = program.evaluate(plan, guide + bend / 2, reg)
-        worst = max(worst, abs(program.evaluate(plan, guide + bend / 2, 0) - outcome.cost()))
-        target = program.solve(guide + bend, Options(reg=reg)).plan
-        here, there = (program.evaluate(P, guide + bend, reg) for P in (plan, target))
+        plan = outcome.found.plan.toarray()
+        gradient = _four_index_gradient(program.problem, plan)
+        value = program.evaluate(plan, guide + gradient / 2, reg)
+        worst = max(worst, abs(program.evaluate(plan, guide + gradient / 2, 0) - outcome.cost()))
+        target = program.solve(guide + gradient, Options(reg=reg)).plan
+        here, there = (program.evaluate(P, guide + gradient, reg) for P in (plan, target))
         method, converged = outcome.options.method, outcome.found.converged
         rows.append(Row(method, value, here - there, *_errors(program, plan), seconds, converged))
     return Comparison(
@@ -113,7 +118,7 @@ def _judge_quadratic(program: Program, runs: list[tuple[Outcome, float]], reg: f
 
 def _four_index_gradient(problem: Problem, plan: np.ndarray) -> np.ndarray:
     """The gradient of ``alpha * GW`` from its definition. Half its product with P is the value."""
-    C1, C2 = (term.values for term in problem.structures)
+    C1, C2 = (term.cost.toarray() for term in problem.structures)
     if np.count_nonzero(plan) * plan.size > _MAX_FOUR_INDEX_TERMS:
         raise ValueError(
             f"The four-index sum is limited to {_MAX_FOUR_INDEX_TERMS:,} terms, and a plan of "

@@ -8,9 +8,9 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse
 
-from ..problem._checks import read_choice, read_number
-from ..problem._errors import InfeasibleError
-from ..problem._memory import require_program
+from ..base._errors import InfeasibleError
+from ..base._limits import require_program
+from ..base._scalars import read_choice, read_number
 from ..problem._options import Options
 from ..problem._problem import Problem
 
@@ -211,7 +211,7 @@ def _absorb_rounding(
 ) -> np.ndarray:
     """b with what counts as equal made equal, since cvxpy would call the rest infeasible."""
     pairs, b = problem.keypoints, b.copy()
-    tied = pairs.closes_row & pairs.closes_column
+    tied = pairs.takes_row & pairs.takes_column
     b[pairs.j[tied]] = a[pairs.i[tied]]
     rest = np.ones(len(b), dtype=bool)
     rest[pairs.j[tied]] = False

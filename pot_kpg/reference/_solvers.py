@@ -6,10 +6,11 @@ from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
 
-from ..problem._arrays import Array
-from ..problem._errors import warn
-from ..problem._options import read_options, read_penalties
-from ..problem._problem import read_ground, read_linear
+from ..base._backends import Array
+from ..base._errors import warn
+from ..problem._matrices import read_ground, read_linear
+from ..problem._model import read_penalties
+from ..problem._options import read_options
 from ._programs import BalancedProgram, PartialProgram, Program, UnbalancedProgram
 
 
@@ -25,8 +26,10 @@ def _solve(
     verbose: bool = False,
     log: bool = False,
 ) -> Array:
-    problem, cost = program.problem, program.problem.linear_cost()
+    problem, cost = program.problem, program.problem.linear_cost().toarray()
     options = read_options(problem, reg, method, numItermax, stopThr, warmstart, verbose)
+    for doubt in problem.doubts:
+        warn(doubt)
     answer = program.solve(cost, options)
     err = program.marginal_error(answer.plan)
     converged = answer.optimal and err <= options.tol

@@ -1,0 +1,1 @@
+"""Internal: backends, errors, limits, and the readers of arrays, names, pairs and labels."""

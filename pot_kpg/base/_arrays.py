@@ -1,0 +1,172 @@
+"""Readers of arrays. An error says what came, what was expected, and how to mend it."""
+
+import math
+from collections.abc import Mapping, Set
+
+import numpy as np
+import scipy.sparse
+from sklearn.utils import check_array
+
+from ._backends import NUMPY, Array, backend_of, cast, float_bits, is_tensor, is_traced
+from ._limits import require_dense_copy
+from ._names import Names, aligned
+from ._sparse import dense_tensor, is_sparse, stored_entries
+from ._threads import GLOBAL_STATE
+
+
+def to_host(name: str, array: Array) -> np.ndarray:
+    """A NumPy array of booleans, integers or floats. It may share the caller's memory."""
+    _refuse_unless_table(name, array)
+    if is_sparse(array):
+        require_dense_copy(name, array.shape)
+        return (
+            array.toarray() if scipy.sparse.issparse(array) else to_host(name, dense_tensor(array))
+        )
+    if is_tensor(array):
+        array = _from_tensor(name, array)
+    try:
+        host = np.asarray(array)
+        if host.dtype == object and array is not None:
+            host = np.array(host.tolist())
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from error
+    if host.dtype.kind not in "biuf":
+        got = "None" if array is None else f"{type(array).__name__} with entries of {host.dtype}"
+        raise ValueError(f"{name} must hold real numbers and no missing values, got {got}.")
+    return host
+
+
+def _refuse_unless_table(name: str, array: Array) -> None:
+    """NumPy would read a graph as the list of its nodes, and a masked array without its mask."""
+    if np.ma.is_masked(array):
+        raise ValueError(f"{name} has masked entries, whose meaning is unclear. Fill them first.")
+    if hasattr(type(array), "is_directed"):
+        raise ValueError(
+            f"{name} is a graph, and not a table of numbers. Pass its adjacency matrix as a "
+            'structure, or its shortest paths with metric="precomputed".'
+        )
+    if isinstance(array, Mapping | Set) and not scipy.sparse.issparse(array):
+        raise ValueError(
+            f"{name} is a {type(array).__name__}, whose order is unclear. Pass an array or a list."
+        )
+    if hasattr(type(array), "obs_names"):
+        raise ValueError(f"{name} holds several tables. Pass one, such as {name}.X.")
+
+
+def _from_tensor(name: str, tensor: Array) -> np.ndarray:
+    nx = backend_of(tensor)
+    tensor = nx.detach(tensor)
+    try:  # NumPy has no bfloat16
+        return nx.to_numpy(cast(tensor, np.float32) if float_bits(tensor) == 16 else tensor)
+    except (RuntimeError, TypeError) as error:
+        raise ValueError(
+            f"{name} has no concrete values, as under torch.func, jax.jit or jax.vmap, and the "
+            "solvers need them. Use torch.autograd.grad or jax.grad, on one problem at a time."
+        ) from error
+
+
+def as_float64(name: str, array: np.ndarray) -> np.ndarray:
+    if array.dtype != np.float64:
+        require_dense_copy(name, array.shape)
+    return array.astype(np.float64, copy=False)
+
+
+def read_matrix(name: str, array: Array, shape: tuple[int, int] | None = None) -> np.ndarray:
+    """A non-empty matrix on the host, in the dtype that it came in."""
+    matrix = to_host(name, array)
+    check_shape(name, matrix.shape, shape)
+    return matrix
+
+
+def check_shape(name: str, got: tuple[int, ...], shape: tuple[int, int] | None = None) -> None:
+    if len(got) != 2 or not min(got):
+        raise ValueError(f"{name} must be a non-empty 2-D array, got shape {got}.")
+    if shape is not None and got != shape:
+        hint = " It looks transposed." if got == shape[::-1] else ""
+        raise ValueError(f"{name} must have shape {shape}, got {got}.{hint}")
+
+
+def read_finite(name: str, array: Array, shape: tuple[int, int] | None = None) -> np.ndarray:
+    matrix = as_float64(name, read_matrix(name, array, shape))
+    if not np.isfinite([matrix.min(), matrix.max()]).all():
+        refuse_entries(name, matrix, ~np.isfinite(matrix), "finite numbers")
+    return matrix
+
+
+def read_points(name: str, X: Array) -> Array:
+    """Finite rows in float64, by scikit-learn's rules. Sparse ones stay sparse, as a copy."""
+    if X is None:
+        raise ValueError(f"{name} must be an array with a row for each point, got None.")
+    _refuse_unless_table(name, X)
+    if is_sparse(X):
+        X = read_sparse(name, X)
+    elif is_tensor(X):
+        X = to_host(name, X)
+    with GLOBAL_STATE:
+        return check_array(X, accept_sparse="csr", dtype=np.float64, input_name=name)
+
+
+def read_sparse(name: str, matrix: Array) -> scipy.sparse.csr_array:
+    """A copy of a sparse matrix of any backend. SciPy would sort the caller's indices in place."""
+    check_shape(name, tuple(matrix.shape))
+    if not scipy.sparse.issparse(matrix):
+        values, indices = (to_host(name, part) for part in stored_entries(matrix))
+        matrix = scipy.sparse.coo_array((values, tuple(indices)), tuple(matrix.shape))
+    copy = scipy.sparse.csr_array(matrix.copy())
+    copy.sum_duplicates()
+    return copy
+
+
+def has_missing_entries(name: str, matrix: Array, diagonal: bool = True) -> bool:
+    """Whether a matrix is sparse, and leaves out an entry that would be read as 0."""
+    if hasattr(type(matrix), "sparse") and hasattr(matrix, "sparse"):  # pandas' sparse columns
+        if any(dtype.fill_value != 0 for dtype in np.ravel(matrix.dtypes)):
+            return False
+        matrix = matrix.sparse.to_coo()
+    if not is_sparse(matrix):
+        return False
+    stored = read_sparse(name, matrix).tocoo()
+    m, n = stored.shape
+    if diagonal:
+        return stored.nnz < m * n
+    return bool(np.count_nonzero(stored.row != stored.col) < m * n - min(m, n))
+
+
+def refuse_entries(name: str, array: np.ndarray, bad: np.ndarray, expected: str) -> None:
+    """Raise an error that shows the first bad entry, if there is one."""
+    if bad.any():
+        where = np.unravel_index(bad.argmax(), bad.shape)
+        shown = "NaN" if np.isnan(array[where]) else array[where]
+        raise ValueError(
+            f"{name} must hold {expected}, but {name}[{', '.join(map(str, where))}] is {shown}."
+        )
+
+
+def refuse_gradient(name: str, array: Array) -> None:
+    if is_traced(array):
+        raise ValueError(
+            f"{name} asks for a gradient, which a lazy plan cannot give. Detach it, or use "
+            "lazy=False on a smaller batch."
+        )
+
+
+def read_mask(
+    name: str, array: Array, shape: tuple[int, int], names: tuple[Names, Names]
+) -> np.ndarray | None:
+    if array is None:
+        return None
+    mask = read_matrix(name, aligned(name, array, *names), shape)
+    if mask.dtype != bool:
+        expected = "True (allowed) or False (forbidden)"
+        refuse_entries(name, mask, (mask != 0) & (mask != 1), expected)
+    return mask.astype(bool, copy=False)
+
+
+def extremes(name: str, array: Array) -> tuple[float, float]:
+    """The lowest and the highest entry, found on the array's own device. NaN gives both as inf."""
+    nx = backend_of(array)
+    if nx is NUMPY:
+        low, high = array.min(), array.max()
+    else:
+        low, high = to_host(name, nx.stack([nx.min(nx.detach(array)), nx.max(nx.detach(array))]))
+    return (-math.inf, math.inf) if np.isnan(low + 0.0) else (float(low), float(high))

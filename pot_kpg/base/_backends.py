@@ -1,0 +1,104 @@
+"""The border between the caller's arrays and the float64 NumPy arrays that the solvers use."""
+
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from ot.backend import NumpyBackend, get_backend
+
+Array: TypeAlias = Any  # of any POT backend; as an argument, also a list or a DataFrame
+NUMPY = NumpyBackend()
+_CAST_ROUNDING = {16: 8e-3, 32: 2e-7}  # relative; the first is that of bfloat16
+
+
+def backend_of(array: Array) -> Any:
+    """The POT backend of an array. Whatever is no tensor counts as NumPy."""
+    if array is None or isinstance(array, np.ndarray | list | tuple | float | int):
+        return NUMPY
+    try:
+        backend = get_backend(array)
+    except ValueError:
+        return NUMPY
+    return NUMPY if backend.__name__ == "numpy" else backend
+
+
+def is_tensor(array: Array) -> bool:
+    return backend_of(array) is not NUMPY
+
+
+def float_bits(array: Array) -> int:
+    """The width of an array's floats; 64 for all that holds none. Of a frame, the widest."""
+    dtypes = [array.dtype] if hasattr(array, "dtype") else getattr(array, "dtypes", ())
+    names = (str(dtype).lower() for dtype in dtypes)
+    return max((next((b for b in (16, 32) if f"float{b}" in n), 64) for n in names), default=64)
+
+
+def is_traced(array: Array) -> bool:
+    """Whether a gradient is being recorded for the array."""
+    jax = sys.modules.get("jax")
+    return getattr(array, "requires_grad", False) or bool(
+        jax and isinstance(array, jax.core.Tracer)
+    )
+
+
+def cast(array: Array, dtype: Any) -> Array:
+    """Change the dtype, keeping device and gradient. JAX gives float64 only in its 64-bit mode."""
+    backend = backend_of(array)
+    if dtype in (np.float16, np.float32, np.float64):
+        dtype = backend.from_numpy(np.zeros(0, dtype)).dtype
+    return array.to(dtype) if backend.__name__ == "torch" else array.astype(dtype, copy=False)
+
+
+@dataclass(frozen=True)
+class Output:
+    """The backend, device and dtype in which results go back."""
+
+    nx: Any
+    like: Array
+
+    @classmethod
+    def of(cls, typed: Iterable[Array], others: Iterable[Array] = ()) -> "Output":
+        """The widest dtype of `typed`, on the device of the first tensor among all arguments."""
+        typed = [array for array in typed if array is not None]
+        tensors = [array for array in (*typed, *others) if is_tensor(array)]
+        widest = max(typed, key=float_bits)
+        dtype = {16: np.float16, 32: np.float32, 64: np.float64}[float_bits(widest)]
+        if not tensors:
+            return cls(NUMPY, np.zeros(0, dtype))
+        names = sorted({backend_of(tensor).__name__ for tensor in tensors})
+        if len(names) > 1:
+            raise ValueError(f"The arguments mix {' and '.join(names)} arrays. Use one backend.")
+        nx = backend_of(tensors[0])
+        keeps_dtype = is_tensor(widest) and float_bits(widest) < 64
+        empty = nx.zeros((0,), type_as=nx.detach(tensors[0]))
+        return cls(nx, cast(empty, widest.dtype if keeps_dtype else dtype))
+
+    def widened(self) -> "Output":
+        """The same backend and device in float64, for intermediate results."""
+        return Output(self.nx, cast(self.like, np.float64))
+
+    def send(self, array: Array) -> Array:
+        """Convert an array or a number. A tensor keeps its gradient."""
+        if is_tensor(array):
+            return cast(array, self.like.dtype)
+        with np.errstate(over="ignore"):  # `cast_error` reports it
+            if self.nx is NUMPY:
+                return np.asarray(array, self.like.dtype)[()]
+            return self.nx.from_numpy(np.array(array, np.float64), type_as=self.like)
+
+    def cast_error(self, array: Array) -> float:
+        """The L1 share of a float64 array that `send` loses, or 0 if that is plain rounding."""
+        if float_bits(self.like) == 64 or not np.size(array):
+            return 0.0
+        info = np.finfo(f"float{float_bits(self.like)}")
+        largest = max(np.max(array), -np.min(array))
+        if np.size(array) * float(info.tiny / info.eps) < largest < float(info.max):
+            return 0.0  # it would not matter if all that is subnormal became 0
+        sent = self.nx.to_numpy(cast(self.send(array), np.float32))
+        error = float(np.abs(sent - array).sum() / (np.abs(array).sum() or 1))
+        return error if error > _CAST_ROUNDING[float_bits(self.like)] else 0.0
+
+
+ON_HOST = Output(NUMPY, np.zeros(0))

@@ -1,0 +1,94 @@
+"""Refuses a call that cannot fit in memory, before it starts."""
+
+import contextlib
+import math
+import os
+from pathlib import Path
+
+import psutil
+
+_VARIABLE, _PAIRS_VARIABLE = "POT_KPG_MAX_MEMORY", "POT_KPG_MAX_REFERENCE_PAIRS"
+_PROGRAM_PAIRS, _PROGRAM_BYTES = 250_000, 4000  # the bytes are those of a pair, with entropy
+_TRIVIAL = 2**25  # bytes that are not worth asking the system about
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+SOLVER_COPIES = 5  # of the cost, beside the caller's own
+AUTOGRAD_COPIES = 5  # more for each matrix that gets a gradient, the backward pass included
+_GW_COPIES, _STRUCTURE_COPIES = 12, 3
+LAZY_CALL = "Use solve_sample(Xs, Xt, K, lazy=True), which builds no m x n array."
+
+
+class TooLargeError(MemoryError, ValueError):
+    """A call would need more memory than it may use. The message says how much."""
+
+    __module__ = "pot_kpg"
+
+
+def require_dense(
+    what: str, shape: tuple[int, ...], copies: float, remedy: str = LAZY_CALL
+) -> None:
+    """Require room for some float64 copies of a matrix."""
+    m, n = shape
+    require_memory(f"{what} on {m:,} x {n:,} points", 8 * copies * m * n, remedy)
+
+
+def require_dense_copy(name: str, shape: tuple[int, ...]) -> None:
+    what = f"{name} as a dense float64 array of shape {tuple(shape)}"
+    remedy = "Use fewer rows, or fewer features (as from scikit-learn's TruncatedSVD)."
+    require_memory(what, 8 * math.prod(shape), remedy)
+
+
+def require_gromov(shape: tuple[int, ...], traced: bool = False, more_copies: float = 0) -> None:
+    m, n = shape
+    extra = AUTOGRAD_COPIES * traced
+    copies = _GW_COPIES + extra + more_copies + (_STRUCTURE_COPIES + extra) * (m / n + n / m)
+    remedy = "Subsample, or do without GW: solve_sample(Xs, Xt, K, lazy=True) uses G alone."
+    require_dense("Gromov-Wasserstein", shape, copies, remedy)
+
+
+def has_room(needed: float) -> bool:
+    return needed <= _TRIVIAL or needed <= _memory_limit()
+
+
+def require_memory(what: str, needed: float, remedy: str) -> None:
+    if not has_room(needed):
+        raise TooLargeError(
+            f"{what} needs about {needed / 2**30:,.2f} GiB of memory, and the limit is "
+            f"{_memory_limit() / 2**30:,.2f} GiB. {remedy} The limit is the free memory, unless "
+            f"the environment variable {_VARIABLE} gives another in GiB."
+        )
+
+
+def require_program(shape: tuple[int, ...]) -> None:
+    """Require that cvxpy can solve a problem, in its memory and within minutes."""
+    (m, n), limit = shape, _setting(_PAIRS_VARIABLE, "pairs") or _PROGRAM_PAIRS
+    what, remedy = f"The cvxpy reference on {m:,} x {n:,} points", "Check a subsample."
+    if m * n > limit:
+        raise TooLargeError(
+            f"{what} needs {m * n:,} variables and about {_PROGRAM_BYTES * m * n / 2**30:,.2f} GiB "
+            f"of memory, but it is limited to {limit:,.0f} pairs. {remedy} The environment "
+            f"variable {_PAIRS_VARIABLE} gives another limit."
+        )
+    require_memory(what, _PROGRAM_BYTES * m * n, remedy)
+
+
+def _setting(variable: str, unit: str) -> float | None:
+    if not (text := os.environ.get(variable)):
+        return None
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise ValueError(f"{variable} must be a number of {unit} above 0, got {text!r}.")
+
+
+def _memory_limit() -> float:
+    """The bytes that a call may take."""
+    if chosen := _setting(_VARIABLE, "GiB"):
+        return 2**30 * chosen
+    process = psutil.Process()
+    held, limits = process.memory_info(), [psutil.virtual_memory().available]
+    if hasattr(process, "rlimit") and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
+        limits.append(cap - held.vms)
+    for path in map(Path, _CONTAINER_LIMITS):
+        if os.access(path, os.R_OK) and (size := path.read_text().strip()).isdigit():
+            limits.append(int(size) - held.rss)
+    return max(min(limits), 0)

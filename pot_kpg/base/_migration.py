@@ -1,0 +1,45 @@
+"""How what an earlier release stored becomes what this one stores."""
+
+import sys
+import types
+from typing import Any
+
+FORMAT = 2
+
+# Format 1 (release 0.1.0) named each class by the private module that held it.
+_FORMAT_1_CLASSES = {
+    "blocks._plan": ["Gibbs", "LazyPlan"],
+    "da._classifiers": ["KeypointClassifier", "OpenSetKeypointClassifier"],
+    "da._transport": ["KeypointTransport"],
+    "graph._got": ["GraphResult"],
+    "guide._embedding": ["Embedding"],
+    "guide._graph": ["NeighbourGraph"],
+    "models._outcome": ["Log"],
+    "models._result": ["Result"],
+    "problem._factors": ["Factors"],
+}
+_RENAMED = {"Factors": "FactoredCost"}
+
+
+def upgrade(kinds: list[str], state: dict[str, Any], version: int) -> None:
+    """Bring an object's attributes up to date. `kinds` names its class and that class's bases."""
+    if version >= 2:
+        return
+    if "LazyPlan" in kinds:
+        state["core_negentropy"] = state.pop("negentropy")
+    if "NeighbourGraph" in kinds:
+        del state["_index"]  # scikit-learn's, which is now built when it is needed
+        state["_search"] = None
+    if "Result" in kinds:
+        state.pop("sparse_plan", None)  # a cache, which was dense for tensors
+        state["_names"] = None, None
+    if "KeypointTransport" in kinds and "coupling_" in state:
+        state["_names"] = None, None
+
+
+def register_format_1(classes: dict[str, type]) -> None:
+    """Put the classes where the pickles of format 1 look for them."""
+    for path, names in _FORMAT_1_CLASSES.items():
+        for name in (f"pot_kpg.{path.partition('.')[0]}", f"pot_kpg.{path}"):
+            module = sys.modules.setdefault(name, types.ModuleType(name))
+        vars(module).update({name: classes[_RENAMED.get(name, name)] for name in names})

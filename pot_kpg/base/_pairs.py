@@ -1,0 +1,52 @@
+"""The reader of keypoint pairs."""
+
+import reprlib
+from collections.abc import Iterator, Set
+from typing import NamedTuple
+
+import numpy as np
+
+from ._arrays import to_host
+from ._backends import Array
+
+
+class Pairs(NamedTuple):
+    """The source and the target indices of the keypoints, in the caller's order."""
+
+    i: np.ndarray
+    j: np.ndarray
+
+
+NO_PAIRS = Pairs(np.zeros(0, np.intp), np.zeros(0, np.intp))
+
+
+def read_pairs(K: Array, shape: tuple[int, ...]) -> Pairs:
+    expected = "K must be a list of (source, target) index pairs or a (U, 2) array"
+    try:
+        pairs = to_host("K", list(K) if isinstance(K, Iterator | Set) else K)
+    except ValueError:
+        raise ValueError(f"{expected}, got {reprlib.repr(K)}. Pass [] for no keypoints.") from None
+    if pairs.shape == (0,):
+        pairs = pairs.reshape(0, 2)
+    if pairs.ndim != 2 or pairs.shape[1] != 2 or pairs.dtype == bool:
+        raise ValueError(f"{expected}, got shape {pairs.shape} and dtype {pairs.dtype}.")
+
+    def show(number: np.integer) -> str:
+        return "({:.15g}, {:.15g})".format(*pairs[number])
+
+    for indices, size, side in zip(pairs.T, shape, ("source", "target"), strict=True):
+        for number in np.flatnonzero(
+            (indices != np.round(indices)) | (indices < 0) | (indices >= size)
+        ):
+            raise ValueError(
+                f"K has the keypoint pair {show(number)}, but a {side} index must be a whole "
+                f"number in the range 0 to {size - 1}."
+            )
+        order = np.argsort(indices, kind="stable")
+        for place in np.flatnonzero(np.diff(indices[order]) == 0):
+            first, second = order[place : place + 2]
+            raise ValueError(
+                f"K uses {side} point {int(indices[first])} twice, in the keypoint pairs "
+                f"{show(first)} and {show(second)}. Keep one of them."
+            )
+    return Pairs(pairs[:, 0].astype(np.intp), pairs[:, 1].astype(np.intp))

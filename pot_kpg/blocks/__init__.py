@@ -1,1 +1,0 @@
-"""Internal: costs and plans that are visited block by block, here or on a cluster."""

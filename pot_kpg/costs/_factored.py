@@ -1,0 +1,98 @@
+"""A cost that is held as a product of two thin matrices, and never as a whole."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..base._indices import slices
+from ..base._stored import Stored
+from ._cost import Cost, Fill
+from ._extremes import largest_entry
+from ._placement import Passes
+
+_ROWS, _BLOCK = 192, 2**23  # enough rows for a fast product, in bounded memory
+_AT_ONCE = 1024  # rows of a factor, whose copies stay in the cache
+
+
+@dataclass(frozen=True)
+class FactoredCost(Stored, Cost):
+    """``left @ right.T``."""
+
+    left: np.ndarray
+    right: np.ndarray
+
+    @classmethod
+    def zeros(cls, shape: tuple[int, int]) -> "FactoredCost":
+        return cls(np.zeros((shape[0], 1)), np.zeros((shape[1], 1)))
+
+    @classmethod
+    def one_minus_product(cls, first: np.ndarray, second: np.ndarray) -> "FactoredCost":
+        """``1 - first @ second.T``."""
+        return cls(first, second).affine(scale=-1, shift=1)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.left), len(self.right)
+
+    @property
+    def T(self) -> "FactoredCost":
+        return FactoredCost(self.right, self.left)
+
+    def rows(self, indices: Any) -> np.ndarray:
+        return self.left[indices] @ self.right.T
+
+    def entries(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        parts = slices(len(i), _AT_ONCE) or [slice(0)]
+        return np.concatenate([(self.left[i[s]] * self.right[j[s]]).sum(1) for s in parts])
+
+    def take(self, rows: Any, columns: Any) -> "FactoredCost":
+        return FactoredCost(self.left[rows], self.right[columns])
+
+    def affine(self, scale: float = 1.0, shift: float = 0.0) -> "FactoredCost":
+        (m, n), scaled = self.shape, FactoredCost(scale * self.left, self.right)
+        return scaled + FactoredCost(np.full((m, 1), shift), np.ones((n, 1))) if shift else scaled
+
+    def __add__(self, other: "FactoredCost") -> "FactoredCost":
+        left, right = np.hstack([self.left, other.left]), np.hstack([self.right, other.right])
+        return FactoredCost(left, right)
+
+    def over_maximum(self, passes: Any = None) -> "FactoredCost":
+        row, column = largest_entry(self, passes or Passes())
+        top = self.left[row] @ self.right[column]
+        return self.affine(1 / top) if top > 0 else self
+
+    def with_dummies(self, barred_rows: np.ndarray, barred_columns: np.ndarray) -> "FactoredCost":
+        # Factors cannot forbid a pair. But all real pairs are allowed, so a detour is short, and a
+        # finite penalty serves. The solver checks the marginals.
+        (m, n), (low, high) = self.shape, self.finite_range()
+        penalty = 4 * max(high - low, abs(low), abs(high), 1.0)
+        new_row, new_column = np.arange(len(barred_rows)) == m, np.arange(len(barred_columns)) == n
+        penalties = FactoredCost(
+            penalty * np.column_stack([barred_rows, new_row]),
+            np.column_stack([new_column, barred_columns]) * 1.0,
+        )
+        left = np.pad(self.left, ((0, len(barred_rows) - m), (0, 0)))
+        right = np.pad(self.right, ((0, len(barred_columns) - n), (0, 0)))
+        return penalties + FactoredCost(left, right)
+
+    @property
+    def block_rows(self) -> int:
+        return max(super().block_rows, min(_ROWS, max(16, _BLOCK // self.shape[1])))
+
+    def filler(self, u: np.ndarray, v: np.ndarray, scale: float, dtype: type) -> Fill:
+        m, n = self.shape
+        right = np.hstack([self.right, np.ones((n, 1)), -v[:, None]], dtype=dtype)
+        shifts = np.column_stack([-u, np.ones(m)])
+
+        def fill(rows: slice, block: np.ndarray) -> None:
+            left = scale * np.hstack([self.left[rows], shifts[rows]])
+            np.matmul(left.astype(dtype), right.T, out=block)
+
+        return fill
+
+    def float32_rounding(self) -> np.ndarray:
+        """For each row, a bound on the error of its entries in float32."""
+        reach = np.maximum(self.right.max(0), -self.right.min(0))
+        sizes = [np.abs(self.left[rows]) @ reach for rows in slices(len(self.left), _AT_ONCE)]
+        return (len(reach) + 4) * np.finfo(np.float32).eps * np.concatenate(sizes)

@@ -1,0 +1,29 @@
+"""Where and how the passes over a cost run."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ._cost import Cost
+from ._scanner import Scanner
+
+
+@dataclass(frozen=True)
+class Passes:
+    client: Any = None  # of Dask; None is this process
+    verbose: bool = False
+    sampled: bool = False  # whether a maximum may come from likely entries, and not from all
+
+    def scanner(self, cost: Cost, title: str) -> Scanner:
+        """The caller closes it."""
+        shown = title if self.verbose else None
+        if self.client is None:
+            return Scanner(cost, shown)
+        from ._cluster import ClusterScanner  # loads Dask
+
+        return ClusterScanner(cost, shown, self.client)
+
+
+def read_client(client: Any) -> Any:
+    if client is not None and not hasattr(client, "register_plugin"):
+        raise ValueError(f"client must be a distributed.Client, got {type(client).__name__}.")
+    return client

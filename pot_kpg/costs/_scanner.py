@@ -1,0 +1,95 @@
+"""Passes over a cost in blocks of rows, on as many threads as BLAS may use."""
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from ..base._indices import slices
+from ..base._threads import GLOBAL_STATE
+from ._cost import Cost
+
+
+class Tally(NamedTuple):
+    """What a visit gives: arrays to join from block to block, and something to add up."""
+
+    joined: tuple[np.ndarray, ...]
+    total: Any = 0.0
+
+    @classmethod
+    def merge(cls, tallies: Iterable["Tally"]) -> "Tally":
+        parts, total = [], np.zeros(())
+        for tally in tallies:
+            parts.append(tally.joined)
+            total = total + np.asarray(tally.total, np.float64)
+        return cls(tuple(map(np.concatenate, zip(*parts, strict=True))), total)
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Call ``visit(block, rows)`` on the blocks of ``scale * (cost - u[:, None] - v)``.
+
+    A visit may overwrite its block, and must not keep it.
+    """
+
+    visit: Callable[[np.ndarray, slice], Tally]
+    u: np.ndarray
+    v: np.ndarray
+    scale: float = 1.0
+    dtype: type[np.floating] = np.float64
+
+    def over(self, cost: Cost, blocks: list[slice], threads: int) -> Generator[Tally, None, None]:
+        fill = cost.filler(self.u, self.v, self.scale, self.dtype)
+        own = threading.local()
+
+        def visit(rows: slice) -> Tally:
+            if not hasattr(own, "space"):  # fresh pages for each block would cost more than exp
+                own.space = np.empty((blocks[0].stop - blocks[0].start, len(self.v)), self.dtype)
+            block = own.space[: rows.stop - rows.start]
+            with np.errstate(all="ignore"):  # each thread has its own state
+                fill(rows, block)
+                return self.visit(block, rows)
+
+        if threads == 1 or len(blocks) == 1:
+            yield from map(visit, blocks)
+            return
+        # On Ctrl-C, `map` drops the blocks that have not begun.
+        with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
+            yield from pool.map(visit, blocks)
+
+
+class Scanner:
+    """Runs passes over one cost in this process. With a `title`, it shows their progress."""
+
+    def __init__(self, cost: Cost, title: str | None = None) -> None:
+        self.cost, self.title = cost, title
+        self.blocks = slices(cost.shape[0], cost.block_rows)
+
+    def run(self, job: Pass) -> Tally:
+        with GLOBAL_STATE:  # a pass takes all of BLAS's threads for its own
+            counts = (blas["num_threads"] for blas in _blas().info())
+            tallies = job.over(self.cost, self.blocks, max(counts, default=os.cpu_count() or 1))
+            with contextlib.closing(tallies):
+                return self._collect(tallies, len(self.blocks))
+
+    def close(self) -> None:
+        """Release what the passes needed."""
+
+    def _collect(self, tallies: Iterator[Tally], count: int) -> Tally:
+        if self.title is None:
+            return Tally.merge(tallies)
+        from tqdm import tqdm
+
+        return Tally.merge(tqdm(tallies, self.title, count, leave=False, unit="block"))
+
+
+@functools.cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")

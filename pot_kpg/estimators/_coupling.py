@@ -1,0 +1,91 @@
+"""The plan between two domains that the estimators rest on, from pairs or from labels."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..base._pairs import Pairs
+from ..costs._factored import FactoredCost
+from ..geometry._points import Points
+from ..geometry._scaling import unit_rows
+from ..guide._guide import read_guide_settings
+from ..models._guided import Task, solve_with_relations
+from ..models._outcome import Outcome
+from ..models._route import lazy_if_large
+from ..problem._weights import Weights
+from ._centres import ClassCentres, require_centres
+from ._propagation import classify
+from ._refinement import Refinement
+from ._settings import Settings
+
+_LEARNED, _LEARNED_WITH_LABELS = 0.8, 0.5  # the learned cost's weight beside the first guide
+
+
+def couple_by_pairs(
+    source: Points, target: Points, pairs: Pairs, weights: Weights, settings: Settings
+) -> Outcome:
+    task = Task(source, target, pairs, weights, settings.model)
+    if settings.guide is not None or not len(pairs.i):
+        return _by_relations(task, settings)
+    refinement = Refinement(task, settings.options)
+    first, second = (
+        unit_rows(side.neighbours.relation_to(points))
+        for side, points in zip((source, target), pairs, strict=True)
+    )
+    G = FactoredCost.one_minus_product(first, second)
+    return refinement.run(G, (source.basis, target.basis), _LEARNED, _doubts(source, target, pairs))
+
+
+def couple_by_labels(
+    source: Points,
+    target: Points,
+    Ys: np.ndarray,
+    Yt: np.ndarray,
+    weights: Weights,
+    settings: Settings,
+) -> tuple[Outcome, ClassCentres]:
+    """Pair each labelled target row with its class's source centre (B.2).
+
+    The plan has the source's rows and then the centres.
+    """
+    labelled = np.flatnonzero(Yt.any(1))
+    require_centres(source, len(labelled))
+    pairs = Pairs(len(source) + np.arange(len(labelled)), labelled)
+    if settings.guide is None:  # refuse what is too large before the labels are diffused
+        Refinement(Task(source, target, pairs, weights, settings.model), settings.options)
+    found = Ys if settings.guide else classify(source.neighbours, Ys)
+    centres = ClassCentres(np.where(Ys.any(1, keepdims=True), Ys, found), Yt, weights)
+    extended = Points(source.name, centres.below(source.rows))
+    task = Task(extended, target, pairs, centres.weights, settings.model)
+    if settings.guide is not None:
+        return _by_relations(task, settings), centres
+    theirs = classify(target.neighbours, Yt, (source.neighbours, Ys))
+    G = FactoredCost.one_minus_product(centres.below(found), theirs)
+    bases = centres.below(source.basis), target.basis
+    doubts = (*identical_rows(source), *identical_rows(target))
+    return Refinement(task, settings.options).run(G, bases, _LEARNED_WITH_LABELS, doubts), centres
+
+
+def identical_rows(side: Points) -> Iterator[str]:
+    if len(side.neighbours.nodes) == 1 < len(side):
+        yield f"All rows of {side.name} are identical, so none can be told apart. Check them."
+
+
+def _by_relations(task: Task, settings: Settings) -> Outcome:
+    guide = settings.guide or read_guide_settings("softmax", 0.1, "js")  # unused, without pairs
+    options = lazy_if_large(task.source, task.target, task.model, guide, settings.options)
+    return solve_with_relations(task, guide, options)
+
+
+def _doubts(source: Points, target: Points, pairs: Pairs) -> tuple[str, ...]:
+    doubts = []
+    for side, points in zip((source, target), pairs, strict=True):
+        doubts += identical_rows(side)
+        if (
+            len(points)
+            > 1
+            == len(set(side.neighbours.node_of[points]))
+            < len(side.neighbours.nodes)
+        ):
+            doubts.append(f"All keypoints of {side.name} are identical, so they count as one.")
+    return tuple(doubts)

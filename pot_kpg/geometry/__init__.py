@@ -1,0 +1,1 @@
+"""Internal: one domain, which answers questions about itself."""

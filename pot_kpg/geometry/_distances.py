@@ -1,0 +1,73 @@
+"""Distances inside a domain and between two, in any backend and differentiable in the points."""
+
+from collections.abc import Callable
+
+import numpy as np
+import ot
+
+from ..base._arrays import to_host
+from ..base._backends import Array, backend_of, is_tensor
+from ..base._derivatives import increment
+from ..costs._factored import FactoredCost
+from ._callables import pairwise
+from ._metrics import Metric
+
+POWERS = {"sqeuclidean": 2, "euclidean": 1, "minkowski": 1}  # ot.dist's minkowski has p = 2
+
+
+def distance_factors(X: Array, Y: Array, centred: bool = False) -> FactoredCost:
+    """``|x - y|²`` as one matrix product, about a common centre so that offsets do not cancel."""
+    nx = backend_of(X)
+    if not centred:
+        centre = nx.mean(nx.detach(Y), axis=0)
+        X, Y = X - centre, Y - centre
+    x, y = (nx.einsum("ij,ij->i", Z, Z)[:, None] for Z in (X, Y))
+    return FactoredCost(
+        nx.concatenate([X, x, 0 * x + 1], axis=1), nx.concatenate([-2 * Y, 0 * y + 1, y], axis=1)
+    )
+
+
+def squared_distances(X: Array, Y: Array, centred: bool = False) -> Array:
+    nx, factors = backend_of(X), distance_factors(X, Y, centred)
+    squares = factors.left @ factors.right.T
+    return nx.clip(squares, 0) if is_tensor(squares) else np.maximum(squares, 0, out=squares)
+
+
+def distances(X: Array, Y: Array, metric: Metric) -> Array:
+    """As ``ot.dist``, with exact zeros and finite gradients where two points coincide."""
+    nx = backend_of(X)
+    if callable(metric):
+        return pairwise("metric", metric, X, Y)
+    if metric == "sqeuclidean":
+        return squared_distances(X, Y)
+    if metric in POWERS and is_tensor(X):
+        # The root would magnify the rounding of the squares, so they supply the gradient alone.
+        roots = ot.dist(to_host("X", X), to_host("Y", Y), metric="euclidean", backend="scipy")
+        slopes = np.divide(0.5, roots, out=np.zeros_like(roots), where=roots > 1e-14 * roots.max())
+        squares = squared_distances(X, Y)
+        fixed = nx.detach(squares)
+        roots, slopes = (nx.from_numpy(part, type_as=fixed) for part in (roots, slopes))
+        return roots + slopes * increment(squares)
+    try:
+        with np.errstate(all="ignore"):  # the caller checks the result
+            if is_tensor(X):
+                return ot.dist(X, Y, metric=metric)
+            return ot.dist(X, Y, metric=metric, backend="scipy")
+    except NotImplementedError:
+        raise ValueError(
+            f"metric={metric!r} is not one that ot.dist has on {nx.__name__}. Use NumPy arrays, a "
+            'callable or "precomputed".'
+        ) from None
+    except (ValueError, TypeError) as error:
+        raise ValueError(
+            f'metric must be ot.dist\'s, a callable or "precomputed", got {metric!r}: {error}'
+        ) from None
+
+
+def safe_units(X: Array) -> Callable[[Array], Array]:
+    """A map into units in which the squares of these points neither overflow nor vanish."""
+    nx = backend_of(X)
+    fixed = nx.detach(X)
+    corners = nx.min(fixed, axis=0), nx.max(fixed, axis=0)
+    unit = max(float(nx.max(nx.abs(corner - fixed[0]))) for corner in corners) or 1.0
+    return lambda rows: (rows - fixed[0]) / unit

@@ -1,0 +1,99 @@
+"""A robust, unit-free embedding of one domain, in which neighbours are looked for."""
+
+import numpy as np
+import scipy.sparse
+from sklearn.decomposition import PCA
+from sklearn.metrics.pairwise import euclidean_distances
+
+from ..base._arrays import to_host
+from ..base._backends import Array
+from ..base._stored import Stored
+from ..base._threads import GLOBAL_STATE
+
+_COMPONENTS = 50  # more add noise to the neighbourhoods, and fewer lose classes
+_COPIES = 6  # of the data, while the axes are found
+_WHITENING = 0.4  # each component is divided by this power of its spread
+_OUTLYING = 4  # times the distance from the centre that nine rows in ten stay within
+_FULL_SVD_UP_TO = 300  # rows or features
+
+
+def embedding_bytes(X: Array) -> float:
+    n, d = X.shape
+    entries = 2 * X.nnz if scipy.sparse.issparse(X) and min(n, d) > _FULL_SVD_UP_TO else n * d
+    return 8 * (_COPIES * entries + 4 * _COMPONENTS * d)
+
+
+class Embedding(Stored):
+    """Partly whitened principal components on the unit sphere.
+
+    Directions tell more than lengths in many dimensions, but in two they would leave only an
+    angle. So the points are lifted by one coordinate before they are projected on the sphere, the
+    higher the fewer dimensions there are.
+    """
+
+    def __init__(self, X: Array) -> None:
+        """X is a float64 array or sparse matrix."""
+        self._unit = float(abs(X).max()) or 1.0
+        with GLOBAL_STATE:
+            X = _draw_in_outliers(X[_distinct_rows(X)] / self._unit)
+        self._centre, self._axes = np.asarray(X.mean(0)).ravel(), np.zeros((X.shape[1], 1))
+        if abs(X.max(0) - X.min(0)).max() > 0:
+            with GLOBAL_STATE:
+                self._axes = _whitened_axes(X)
+        lengths = np.linalg.norm(self._project(X), axis=1)
+        typical = np.median(lengths) or lengths.mean() or 1.0
+        self._axes /= typical
+        self._lift = 2 / np.sqrt(self._axes.shape[1])
+
+    def __call__(self, X: Array) -> np.ndarray:
+        Z = self._project(X / self._unit)
+        Z = np.column_stack([Z, np.full(len(Z), self._lift)])
+        return Z / np.linalg.norm(Z, axis=1, keepdims=True)
+
+    def _project(self, X: Array) -> np.ndarray:
+        if scipy.sparse.issparse(X):
+            return X @ self._axes - self._centre @ self._axes
+        return (X - self._centre) @ self._axes
+
+
+def _distinct_rows(X: Array) -> np.ndarray:
+    if scipy.sparse.issparse(X):
+        X = X.sorted_indices()
+        X.eliminate_zeros()
+        parts = zip(
+            np.split(X.indices, X.indptr[1:-1]), np.split(X.data, X.indptr[1:-1]), strict=True
+        )
+        keys = [indices.tobytes() + values.tobytes() for indices, values in parts]
+    else:
+        keys = [(row + 0.0).tobytes() for row in X]  # -0.0 is 0.0
+    return np.fromiter({key: row for row, key in enumerate(keys)}.values(), int)
+
+
+def _draw_in_outliers(X: Array) -> Array:
+    """Move far rows towards the centre. They keep their direction, but cannot rule the axes."""
+    sparse = scipy.sparse.issparse(X)
+    origin = 0 if sparse else np.median(X, axis=0)  # or an offset would drown the distances
+    shifted, core = X if sparse else X - origin, np.ones(X.shape[0], dtype=bool)
+    for _ in range(2):
+        centre = np.asarray(shifted[core].mean(0)).reshape(1, -1)
+        offsets = euclidean_distances(shifted, centre).ravel()
+        usual = np.quantile(offsets, 0.9, method="lower")
+        core = offsets <= usual * (1 + 1e-6)
+    far = offsets > _OUTLYING * usual
+    if not usual or not far.any():
+        return X
+    rows = to_host("X", shifted[far]) - centre
+    rows = origin + centre + rows * (_OUTLYING * usual / offsets[far, None])
+    return scipy.sparse.vstack([X[~far], rows], "csr") if sparse else np.vstack([X[~far], rows])
+
+
+def _whitened_axes(X: Array) -> np.ndarray:
+    if min(X.shape) > _FULL_SVD_UP_TO:
+        pca = PCA(_COMPONENTS + 1, svd_solver="arpack", random_state=0).fit(X)
+    else:
+        pca = PCA(svd_solver="full").fit(to_host("X", X))
+    spreads = pca.singular_values_ / pca.singular_values_[0]
+    # Any rotation of components with one spread is as good, so the cut must not part them.
+    kept = spreads > 1e-6 + spreads[_COMPONENTS:].max(initial=0)
+    kept = kept if kept.any() else spreads > 1 - 1e-6
+    return pca.components_[kept].T / spreads[kept] ** _WHITENING

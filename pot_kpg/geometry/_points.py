@@ -1,0 +1,170 @@
+"""A domain that is a table of points with a metric."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..base._arrays import read_matrix, to_host
+from ..base._backends import Array, backend_of, is_tensor, is_traced
+from ..base._indices import slices, spread
+from ..base._limits import AUTOGRAD_COPIES
+from ..base._names import Names
+from ..base._sparse import is_sparse
+from ..costs._dense import DenseCost
+from ..costs._placement import Passes
+from ._cosines import directions
+from ._diameter import farthest_pair, largest_distance
+from ._distances import POWERS, distances, safe_units
+from ._geometry import Geometry, read_distances
+from ._metrics import Metric
+from ._neighbours import NeighbourGraph, graph_bytes
+
+_BLOCK = 2**21  # entries, at a time
+_WHOLE_SET_METRICS = ("mahalanobis", "seuclidean")  # SciPy fits them to the rows that it gets
+# Up to a factor, these are squared distances between directions, which do not cancel.
+_ANGULAR = ("cosine", "correlation")
+_ULPS = 4  # points that differ by no more than this many roundings are one point
+
+
+class Points(Geometry):
+    """`rows` are finite and in float64: an array, a tensor or a sparse matrix.
+
+    `bits` is the width of the floats that they came in.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        rows: Array,
+        metric: Metric = "sqeuclidean",
+        names: Names = None,
+        bits: int = 64,
+    ) -> None:
+        super().__init__(name, names)
+        self.rows, self.metric, self._bits = rows, metric, bits
+        self.squared, self.traced = metric == "sqeuclidean", is_traced(rows)
+        self._farthest: dict[bool, Any] = {}  # by whether it was sampled
+
+    def __len__(self) -> int:
+        return self.rows.shape[0]
+
+    @property
+    def effective_metric(self) -> Metric:
+        """The metric between the `coordinates`."""
+        return "sqeuclidean" if self.metric in _ANGULAR else self.metric
+
+    @cached_property
+    def coordinates(self) -> Array:
+        """The rows as a dense array, or their directions; all equal if they differ by rounding."""
+        X = to_host(self.name, self.rows) if is_sparse(self.rows) else self.rows
+        if self.metric in _ANGULAR:
+            X = self._directions(X)
+        ends = to_host(self.name, X[np.array([0, len(X) - 1])])
+        if self._are_one_point(ends) and self._are_one_point(to_host(self.name, X)):
+            return 0 * X + backend_of(X).detach(X[0])
+        return X
+
+    @cached_property
+    def neighbours(self) -> NeighbourGraph:
+        if self.metric != "sqeuclidean":
+            return super().neighbours
+        return NeighbourGraph(
+            self.rows if is_sparse(self.rows) else to_host(self.name, self.coordinates)
+        )
+
+    @cached_property
+    def structure(self) -> Array:
+        X = self._in_safe_units(self.coordinates) if self._is_euclidean else self.coordinates
+        return DenseCost(self._checked_distances(X, X)).over_maximum().values
+
+    def distances_to(self, items: np.ndarray, passes: Passes | None = None) -> Array:
+        if self._is_euclidean:
+            return self._euclidean_to(items, passes or Passes())
+        return self.structure[:, items] if passes is None else self._streamed_to(items, passes)
+
+    def distinct_among(self, count: int) -> int:
+        direction = np.random.default_rng(0).normal(size=self.rows.shape[1])
+        return len(np.unique(self.rows[spread(len(self), count)] @ direction))
+
+    def bytes_for_distances(self, in_blocks: bool) -> float:
+        (n, d), whole = self.rows.shape, not (in_blocks or self._is_euclidean)
+        copies = (
+            is_sparse(self.rows) + 3 * (self.metric in _ANGULAR) + AUTOGRAD_COPIES * self.traced
+        )
+        return 8 * copies * n * d + whole * super().bytes_for_distances(in_blocks)
+
+    def bytes_for_factors(self) -> float:
+        return 8 * (5 + AUTOGRAD_COPIES * self.traced) * math.prod(self.rows.shape)
+
+    def bytes_for_neighbours(self) -> float:
+        return graph_bytes(self.rows)
+
+    @property
+    def _is_euclidean(self) -> bool:
+        return isinstance(self.metric, str) and self.effective_metric in POWERS
+
+    @cached_property
+    def _in_safe_units(self) -> Callable[[Array], Array]:
+        return safe_units(self.coordinates)
+
+    def _are_one_point(self, X: np.ndarray) -> bool:
+        low, high = X.min(0), X.max(0)
+        rounding = _ULPS * np.finfo(np.float64 if self._bits == 64 else np.float32).eps
+        return bool((high / 2 - low / 2 <= rounding * np.maximum(high, -low) / 2).all())
+
+    def _directions(self, X: Array) -> Array:
+        host, centred = to_host(self.name, X), self.metric == "correlation"
+        for row in np.flatnonzero(np.ptp(host, axis=1) == 0 if centred else ~host.any(1)):
+            raise ValueError(
+                f"Row {row} of {self.name} is {'constant' if centred else 'all zero'}, so its "
+                f'{self.metric} distances are NaN. Remove such rows, or use metric="sqeuclidean".'
+            )
+        return directions(X - backend_of(X).mean(X, axis=1)[:, None] if centred else X)
+
+    def _euclidean_to(self, items: np.ndarray, passes: Passes) -> Array:
+        X, safe, metric = self.coordinates, self._in_safe_units, self.effective_metric
+        if passes.sampled not in self._farthest:
+            host = to_host(self.name, X)
+            safe_host = safe_units(host) if is_tensor(X) else safe
+            ends = farthest_pair(lambda rows: safe_host(host[rows]), len(X), passes)
+            self._farthest[passes.sampled] = ends
+        nx, (first, second) = backend_of(X), self._farthest[passes.sampled]
+        chosen, parts = safe(X[items]), slices(len(X), _BLOCK // max(X.shape[1], len(items)))
+        near = nx.concatenate([distances(safe(X[rows]), chosen, metric) for rows in parts])
+        square = nx.sum((safe(X[first]) - safe(X[second])) ** 2)
+        return near / square ** (POWERS[str(metric)] / 2) if square > 0 else near
+
+    def _streamed_to(self, items: np.ndarray, passes: Passes) -> np.ndarray:
+        if self.metric in _WHOLE_SET_METRICS:
+            raise ValueError(
+                f"metric={self.metric!r} depends on all points at once, so it cannot go block by "
+                f'block. Standardise {self.name} first, and use "euclidean".'
+            )
+        X = self.coordinates
+        near = self._checked_distances(X, X[items])
+        if passes.sampled not in self._farthest:
+            self._farthest[passes.sampled] = largest_distance(X, self._checked_distances, passes)
+        return near / (self._farthest[passes.sampled] or 1)
+
+    def _checked_distances(self, X: Array, Y: Array) -> Array:
+        C = distances(X, Y, self.effective_metric)
+        if not self._is_euclidean:
+            check_distances(self.name, self.metric, X, C, self.coordinates)
+        return C
+
+
+def check_distances(name: str, metric: Metric, X: Array, C: Array, everything: Array) -> None:
+    """Refuse distances from the rows X that are not finite, naming their row among `everything`."""
+    broken = ~np.isfinite(read_matrix(f"dist({name}, {name})", C))
+    if broken.any():
+        worst = to_host(name, X)[broken.sum(1).argmax()]
+        row = (to_host(name, everything) == worst).all(1).argmax()
+        raise ValueError(
+            f"metric={metric!r} gives NaN or inf for row {row} of {name}"
+            f"{'' if worst.any() else ', which is all zero'}. Remove such rows and any constant "
+            "features, or use another metric."
+        )
+    read_distances(f"dist({name}, {name})", C)

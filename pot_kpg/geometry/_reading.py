@@ -1,0 +1,43 @@
+"""From the caller's data and metric to geometries."""
+
+from typing import Any
+
+import numpy as np
+
+from ..base._arrays import read_finite, read_points, read_sparse, refuse_entries
+from ..base._backends import Array, Output, float_bits, is_tensor, is_traced
+from ..base._names import row_names
+from ..base._scalars import read_sides
+from ..base._sparse import dense_tensor, is_sparse
+from ._geometry import Geometry
+from ._metrics import Metric, read_metric
+from ._points import Points
+from ._precomputed import DistanceMatrix
+
+
+def read_geometries(
+    Xs: Array, Xt: Array, metric: Any, on_host: bool = False
+) -> tuple[Geometry, Geometry]:
+    """`on_host` takes tensors to NumPy. Otherwise each side stays in its own backend."""
+    source, target = map(read_metric, read_sides("metric", metric))
+    return _read("Xs", Xs, source, on_host), _read("Xt", Xt, target, on_host)
+
+
+def read_table(name: str, X: Array) -> Points:
+    """Points by scikit-learn's rules, for the estimators."""
+    return Points(name, read_points(name, X), names=row_names(X), bits=float_bits(X))
+
+
+def _read(name: str, X: Array, metric: Metric, on_host: bool) -> Geometry:
+    if is_tensor(X) and not is_traced(X) and not callable(metric):
+        on_host |= float_bits(Output.of([X]).widened().like) < 64  # JAX would round the points
+    if metric == "precomputed":
+        return DistanceMatrix(name, X, on_host)
+    if is_sparse(X) and not is_traced(X):
+        rows = read_sparse(name, X).astype(np.float64, copy=False)
+        refuse_entries(f"{name}.data", rows.data, ~np.isfinite(rows.data), "finite numbers")
+    else:
+        rows = read_finite(name, X)
+        if is_tensor(X) and not on_host:
+            rows = Output.of([X]).widened().send(dense_tensor(X))
+    return Points(name, rows, metric, row_names(X), float_bits(X))

@@ -1,0 +1,21 @@
+"""Ways to put scores on a common scale."""
+
+import numpy as np
+from sklearn.preprocessing import normalize
+
+from ..base._threads import GLOBAL_STATE
+
+
+def standardise(scores: np.ndarray, evenness: float = 1.0) -> np.ndarray:
+    """Centred columns with a joint spread of 1. `evenness` 1 gives each column that spread."""
+    centred = scores - scores.mean(0)
+    spreads = centred.std(0)
+    varies = spreads > 1e-9 * np.abs(scores).max(0)
+    centred *= varies / np.where(varies, spreads, 1) ** evenness
+    return centred / (centred.std() or 1.0)
+
+
+def unit_rows(X: np.ndarray) -> np.ndarray:
+    """A row that is 0 but for rounding is left as it is."""
+    with GLOBAL_STATE:
+        return normalize(X)

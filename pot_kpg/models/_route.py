@@ -1,0 +1,145 @@
+"""Chooses the route of a problem: dense, lazy or on landmarks, and by which method."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..base._limits import (
+    AUTOGRAD_COPIES,
+    SOLVER_COPIES,
+    has_room,
+    require_dense,
+    require_gromov,
+    require_memory,
+)
+from ..base._scalars import read_choice
+from ..geometry._geometry import Geometry
+from ..guide._guide import GuideSettings
+from ..problem._model import Model
+from ..problem._options import Options
+from ..solvers._landmarks import CELLS
+from ..solvers.pot._sinkhorn import SINKHORN_METHODS
+
+_ONE_BLOCK = 2**18  # pairs, up to which factors are simply multiplied out
+_DENSE_UP_TO = 2**25  # pairs; where the route is left to the package, more go block by block
+_DENSE_BYTES = 80  # of a pair, that such a dense route needs with its last plan
+_AUTOMATIC_TOL = 1e-4  # of a lazy route that the caller did not ask for
+_LANDMARK_ACCURACY = 1e-4  # of G, far below the error that the cells make
+_LAZY_POINT_BYTES = 4000  # of the samples, shortlists and vectors that a lazy solver holds
+_LANDMARK_POINT_BYTES = 400
+
+
+def methods_for(reg: float, balanced: bool, quadratic: bool, lazy: bool) -> tuple[str, ...]:
+    """The methods that can solve a problem. The first is what ``"auto"`` picks."""
+    own = "accelerated" if reg else "emd"
+    if lazy:
+        return own, "landmarks"
+    # POT's entropic partial GW has no points that must move in full.
+    by_pot = ("pot",) if quadratic and (balanced or not reg) else ()
+    return own, *by_pot, *(SINKHORN_METHODS if balanced and reg else ())
+
+
+def choose_method(options: Options, balanced: bool, quadratic: bool) -> Options:
+    methods = methods_for(options.reg, balanced, quadratic, options.lazy)
+    kind = "lazy model" if options.lazy else "model"
+    context = f" for this {kind} " + ("with reg > 0" if options.reg else "without reg")
+    method = read_choice("method", options.method, ("auto", *methods), context)
+    return replace(options, method=methods[0] if method == "auto" else method)
+
+
+def choose_route(
+    source: Geometry,
+    target: Geometry,
+    count: int,
+    model: Model,
+    guide: GuideSettings | None,
+    options: Options,
+    masked: bool = False,
+) -> Options:
+    """Settle the options for `count` keypoints, or refuse what has no route or does not fit.
+
+    `guide` is None where G is given as factors, or is not needed.
+    """
+    (m, n), sampled = (len(source), len(target)), options.method == "landmarks"
+    if options.lazy and (obstacle := _obstacle(source, model, guide, options, masked)):
+        raise ValueError(
+            "{} needs whole matrices, so it has no lazy form. Use {}, or lazy=False.".format(
+                *obstacle
+            )
+        )
+    options = choose_method(options, model.balanced, model.name == "gw")
+    _require_room(source, target, count, model, guide, options)
+    if not options.lazy:
+        return options
+    # An error e in G changes an entry of the plan by e / reg.
+    accuracy = _LANDMARK_ACCURACY if sampled else np.clip(options.tol * options.reg, 1e-12, 1e-5)
+    return replace(
+        options,
+        # Few points have a cell each, so that landmarks solve their problem as it is.
+        method="landmarks" if m * n <= _ONE_BLOCK and max(m, n) <= CELLS else options.method,
+        passes=replace(options.passes, sampled=sampled),
+        guide_accuracy=float(accuracy),
+    )
+
+
+def lazy_if_large(
+    source: Geometry,
+    target: Geometry,
+    model: Model,
+    guide: GuideSettings | None,
+    options: Options,
+    rough: bool = False,
+) -> Options:
+    """For a caller that leaves the route to the package. A `rough` plan may come from landmarks."""
+    pairs = len(source) * len(target)
+    large = pairs > _DENSE_UP_TO or not has_room(_DENSE_BYTES * pairs)
+    if not large or _obstacle(source, model, guide, options, masked=False):
+        return options
+    return replace(options, lazy=True, tol=_AUTOMATIC_TOL, method="landmarks" if rough else "auto")
+
+
+def _obstacle(
+    source: Geometry, model: Model, guide: GuideSettings | None, options: Options, masked: bool
+) -> tuple[str, str] | None:
+    """What stands in the way of a lazy route, and what to use instead."""
+    if model.name == "gw":
+        return 'model="gw"', 'model="rl"'
+    if model.name == "kp" and not source.squared:
+        metric = getattr(source, "metric", "precomputed")
+        return f'model="kp" with metric={metric!r}', 'metric="sqeuclidean"'
+    if masked:
+        return "mask=", "no mask"
+    if guide is not None and guide.divergence.factored is None:
+        return f"The divergence {guide.divergence_name!r}", '"js", "kl_st" or "kl_ts"'
+    exact = not options.reg and options.method != "landmarks"
+    if exact and model.strengths is not None and min(model.strengths) < np.inf:
+        return "unbalanced= without reg", 'reg > 0 or method="landmarks"'
+    return None
+
+
+def _require_room(
+    source: Geometry,
+    target: Geometry,
+    count: int,
+    model: Model,
+    guide: GuideSettings | None,
+    options: Options,
+) -> None:
+    (m, n), traced = (len(source), len(target)), source.traced or target.traced
+    beside = 0.0 if guide is None else guide.memory(source, target, count, options.lazy)
+    if model.name != "rl":  # copies of the points, as the factors of their distances
+        beside += sum(side.bytes_for_factors() for side in (source, target))
+    if options.lazy:
+        if options.method == "landmarks":
+            cells = source.distinct_among(CELLS) * target.distinct_among(CELLS)
+            beside += _LANDMARK_POINT_BYTES * (m + n) + 8 * SOLVER_COPIES * cells
+        else:
+            beside += _LAZY_POINT_BYTES * (m + n)
+        remedy = "Use fewer rows, features or keypoints."
+        require_memory(f"A lazy solver on {m:,} x {n:,} points", beside, remedy)
+    elif model.name == "gw":
+        require_gromov((m, n), traced, beside / (8 * m * n) + 1 + m / n + n / m)
+    else:
+        matrices = 2 if model.name == "kp" else 1
+        copies = SOLVER_COPIES + 2 * matrices - 1 + AUTOGRAD_COPIES * traced * matrices
+        require_dense("A dense solver", (m, n), copies + beside / (8 * m * n))

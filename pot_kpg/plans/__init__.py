@@ -1,0 +1,1 @@
+"""Internal: dense, sparse and lazy plans."""

@@ -1,0 +1,171 @@
+"""What each model asks of one marginal, as the half-step of a Sinkhorn iteration.
+
+A kernel holds base potentials, and a half-step finds the log-scaling on top of them that is best
+for given sums of the kernel. This is the scaling algorithm of Chizat, Peyré, Schmitzer and
+Vialard (2018); balanced, unbalanced and partial transport differ only in this step.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from scipy.special import kl_div
+
+
+class Response(NamedTuple):
+    scaling: np.ndarray  # in logs
+    marginal: np.ndarray  # that the scaling gives
+    slope: np.ndarray  # of -scaling in the log-sums; 0 on the points that share one potential
+    value: float  # this side's part of the dual objective over reg, up to a constant
+
+
+@dataclass(frozen=True)
+class Marginal(ABC):
+    """What one side of a plan must meet. The defaults suit a side whose points act alone."""
+
+    weights: np.ndarray
+
+    coupled: ClassVar[bool] = False  # whether a point's response depends on the others' sums
+
+    @abstractmethod
+    def respond(self, log_sums: np.ndarray, base: np.ndarray, reg: float) -> Response: ...
+
+    def violation(self, marginal: np.ndarray) -> float:
+        return 0.0
+
+    @property
+    def penalty(self) -> float:
+        """The strength of the KL penalty; 0 for a constraint."""
+        return 0.0
+
+    def duality_gap(self, marginal: np.ndarray, potential: np.ndarray) -> float:
+        """This side's part of the gap of a feasible plan."""
+        return 0.0
+
+    def correction(self, marginal: np.ndarray) -> np.ndarray:
+        """The factors that make a nearly feasible marginal feasible."""
+        return np.ones_like(marginal)
+
+    def evenly_spread(self) -> np.ndarray:
+        """The marginal that moves the same share of each point that is free to choose."""
+        return self.weights
+
+    @property
+    def set_apart(self) -> np.ndarray:
+        """The points whose constraint is stricter than that of the others."""
+        return np.zeros(len(self.weights), bool)
+
+    def merged(self, weights: np.ndarray, first: np.ndarray) -> "Marginal":
+        """The same for cells of points, given their weights and a point of each."""
+        return replace(self, weights=weights)
+
+    def with_dummy(self) -> tuple[np.ndarray, list[float]]:
+        """The weights, and the mass of the dummy partner that this side needs, if any."""
+        return self.weights, []
+
+
+@dataclass(frozen=True)
+class Fixed(Marginal):
+    """The marginal equals the weights."""
+
+    def correction(self, marginal: np.ndarray) -> np.ndarray:
+        return self.weights / np.maximum(marginal, 1e-300)
+
+    def respond(self, log_sums: np.ndarray, base: np.ndarray, reg: float) -> Response:
+        scaling = np.log(self.weights) - log_sums
+        return Response(scaling, self.weights, np.ones_like(scaling), self.weights @ scaling)
+
+    def violation(self, marginal: np.ndarray) -> float:
+        return float(np.abs(marginal - self.weights).sum())
+
+
+@dataclass(frozen=True)
+class Penalised(Marginal):
+    """The marginal pays ``strength * KL(marginal | weights)``.
+
+    The weights are also this side's factor of the entropy's reference measure, as in POT.
+    """
+
+    strength: float
+
+    def respond(self, log_sums: np.ndarray, base: np.ndarray, reg: float) -> Response:
+        ratio = reg / self.strength
+        log_wanted = (1 + ratio) * np.log(self.weights) - base / self.strength
+        scaling = (log_wanted - log_sums) / (1 + ratio)
+        log_marginal = log_sums + scaling
+        # wanted - marginal, without cancellation and without 0 * inf
+        change = -np.expm1(-ratio * np.abs(scaling)) * np.sign(scaling)
+        value = np.exp(np.maximum(log_wanted, log_marginal)) @ change / ratio
+        slope = np.full_like(scaling, 1 / (1 + ratio))
+        return Response(scaling, np.exp(log_marginal), slope, value)
+
+    @property
+    def penalty(self) -> float:
+        return self.strength
+
+    def duality_gap(self, marginal: np.ndarray, potential: np.ndarray) -> float:
+        wanted = np.maximum(self.weights * np.exp(-potential / self.strength), 1e-300)
+        return self.strength * kl_divergence(marginal, wanted)
+
+
+@dataclass(frozen=True)
+class Capped(Marginal):
+    """The marginal sums to `mass`, stays within the weights, and equals them where `forced`.
+
+    `mass` lies strictly between the forced weights' total and that of all weights.
+    """
+
+    forced: np.ndarray
+    mass: float
+
+    coupled = True
+
+    def evenly_spread(self) -> np.ndarray:
+        share = (self.mass - self.weights[self.forced].sum()) / self.weights[~self.forced].sum()
+        return self.weights * np.where(self.forced, 1, share)
+
+    @property
+    def set_apart(self) -> np.ndarray:
+        return self.forced
+
+    def merged(self, weights: np.ndarray, first: np.ndarray) -> "Capped":
+        return Capped(weights, self.forced[first], self.mass)
+
+    def with_dummy(self) -> tuple[np.ndarray, list[float]]:
+        # Weight far beyond the moved mass is never used, and would drown that mass in rounding.
+        weights = np.minimum(self.weights, 2 * self.mass)
+        return weights, [weights.sum() - self.mass]
+
+    def respond(self, log_sums: np.ndarray, base: np.ndarray, reg: float) -> Response:
+        # Points below their cap share one potential. It rises until the mass is met.
+        free = np.flatnonzero(~self.forced)
+        depth = (base[free].max() - base) / reg
+        full = np.log(self.weights) - log_sums
+        order = free[np.argsort((full - depth)[free])]
+        caps = self.weights[order]
+        left = self.mass - self.weights[self.forced].sum() - (np.cumsum(caps) - caps)
+        log_rest = np.logaddexp.accumulate((log_sums + depth)[order[::-1]])[::-1]
+        levels = np.log(left[left > 0]) - log_rest[left > 0]
+        fits = levels <= (full - depth)[order[: len(levels)]]
+        n_full = int(fits.argmax()) if fits.any() else len(levels) - 1
+        below = order[n_full:]
+        scaling, slope, marginal = full, np.ones_like(full), self.weights.copy()
+        scaling[below], slope[below] = levels[n_full] + depth[below], 0
+        marginal[below] = np.exp(scaling[below] + log_sums[below])
+        value = marginal @ scaling + (self.weights - marginal) @ depth
+        return Response(scaling, marginal, slope, value)
+
+    def violation(self, marginal: np.ndarray) -> float:
+        excess = marginal - self.weights
+        astray = np.where(self.forced, np.abs(excess), np.maximum(excess, 0))
+        return float(max(astray.sum(), abs(marginal.sum() - self.mass)))
+
+
+def kl_divergence(x: np.ndarray, weights: np.ndarray) -> float:
+    """``sum(x log(x / weights) - x + weights)``, accurate also where the two nearly agree."""
+    terms = kl_div(x, weights)
+    near = np.abs(x - weights) < 1e-4 * weights
+    step = (x[near] - weights[near]) / weights[near]
+    terms[near] = weights[near] * step**2 * (1 / 2 - step / 6 + step**2 / 12)
+    return float(terms.sum())

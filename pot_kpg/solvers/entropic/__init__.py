@@ -1,0 +1,1 @@
+"""Internal: Sinkhorn's iteration, accelerated, on any kernel."""

@@ -1,0 +1,1 @@
+"""Internal: the adapters, which are the only callers of POT's solvers."""

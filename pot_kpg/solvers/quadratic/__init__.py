@@ -1,0 +1,1 @@
+"""Internal: descent on a Gromov-Wasserstein objective."""
