@@ -59,10 +59,10 @@ SIGNATURES = {
     "KeypointTransport.transform_labels": "self, ys, *, continuous=None",
     "KeypointTransport.inverse_transform_labels": "self, yt, *, continuous=None",
     "nn.GOTLoss": "lam=0.5, shared=True, reduction='mean', *, threshold=0.1, g1=None, g2=None, "
-    "n_iter=10",
+    "n_iter=10, tol=None",
     "nn.GOTLoss.forward": "self, x, y, x_mask=None, y_mask=None, *, return_plan=False",
     "nn.KeypointLoss": "n_classes, *, mass=0.6, alpha=0.5, feature_weight=0.01, label_weight=0.5, "
-    "momentum=0.7, rho=0.1",
+    "momentum=0.7, rho=0.1, n_features=None",
     "nn.KeypointLoss.forward": "self, xs, ys, xt, logits",
     "plot.alignment": "P, source_tokens, target_tokens, K=None, *, ax=None",
     "plot.convergence": "log, *, label=None, ax=None",

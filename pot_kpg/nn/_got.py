@@ -4,22 +4,36 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from ..base._errors import name_lines
-from ..base._scalars import read_choice, read_count, read_fraction, read_threshold
+from ..base._derivatives import first_order
+from ..base._errors import name_lines, warn
+from ..base._limits import require_memory
+from ..base._scalars import read_choice, read_count, read_fraction, read_positive, read_threshold
 from ._cosines import cosines
+from ._loss import Loss, optional
 from ._plans import proximal_plans, rank_affinity
-from ._tensors import check_tensor, full_precision, settings, widen
+from ._tensors import check_tensor, full_precision, widen
 
 _REDUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "mean": torch.mean,
     "sum": torch.sum,
     "none": torch.clone,
 }
+_DEFAULT_STEPS = 10  # whoever takes fewer is told what that does to the gradient
+_FIXED_PLAN = "The gradient holds the plan fixed, so it is not the derivative of this loss."
+# Copies at the peak of a forward and backward pass.
+_PLAN_COPIES, _GRAPH_COPIES, _TOKEN_COPIES = 12, 10, 4
 
 
-class GOTLoss(torch.nn.Module):
+def _read_shared(name: str, value: Any) -> bool:
+    if value not in (True, False) or getattr(value, "requires_grad", False):
+        raise ValueError(f"{name} must be True or False, got {value!r}.")
+    return bool(value)
+
+
+class GOTLoss(Loss):
     r"""Graph Optimal Transport between two batches of token sets.
 
     .. math::
@@ -28,7 +42,9 @@ class GOTLoss(torch.nn.Module):
 
     This is the objective of :func:`~pot_kpg.graph_ot`, with equal weights on an example's real
     tokens. T comes from `n_iter` proximal steps on the input's device. It always meets both
-    marginals, so the loss is an upper bound on the minimum. The gradient holds T fixed.
+    marginals, so the loss is an upper bound on the minimum. The gradient holds T fixed: it is that
+    of the objective at T, and the loss's own derivative only once T has converged, which often
+    takes more than the default number of steps. `tol` checks that.
 
     Parameters
     ----------
@@ -44,7 +60,16 @@ class GOTLoss(torch.nn.Module):
         Projections of x and y into a common space, for C alone. They are submodules, so give
         ``loss.parameters()`` to the optimiser. They should treat each token by itself.
     n_iter : int
-        The number of proximal steps. More bring the loss closer to a stationary value.
+        The number of proximal steps. More bring the loss closer to a stationary value. With
+        fewer than 10 and no `tol`, the backward pass gives a ``ConvergenceWarning``.
+    tol : float, optional
+        Give a ``ConvergenceWarning`` if the last step moved more than this share of a plan's mass.
+        It does not change the result, and makes each call wait for the device.
+
+    References
+    ----------
+    Chen, Gan, Cheng, Li, Carin and Liu (2020). Graph Optimal Transport for Cross-Domain Alignment.
+    ICML.
 
     Examples
     --------
@@ -56,6 +81,16 @@ class GOTLoss(torch.nn.Module):
     torch.Size([8, 36, 20])
     """
 
+    tol: float | None = None
+    _readers = {
+        "lam": read_fraction,
+        "shared": _read_shared,
+        "reduction": lambda name, value: read_choice(name, value, _REDUCTIONS),
+        "threshold": lambda name, value: read_threshold(value),
+        "n_iter": read_count,
+        "tol": optional(read_positive),
+    }
+
     def __init__(
         self,
         lam: float = 0.5,
@@ -65,22 +100,16 @@ class GOTLoss(torch.nn.Module):
         threshold: float = 0.1,
         g1: torch.nn.Module | None = None,
         g2: torch.nn.Module | None = None,
-        n_iter: int = 10,
+        n_iter: int = _DEFAULT_STEPS,
+        tol: float | None = None,
     ) -> None:
         super().__init__()
-        if shared not in (True, False):  # such as a reduction in the wrong place
-            raise ValueError(f"shared must be True or False, got {shared!r}.")
         for name, g in (("g1", g1), ("g2", g2)):
             if isinstance(g, type) or not (g is None or callable(g)):
                 raise ValueError(f"{name} must be a module such as Linear(d, k), got {g!r}.")
-        self.lam, self.shared = read_fraction("lam", lam), bool(shared)
-        self.reduction = read_choice("reduction", reduction, _REDUCTIONS)
-        self.threshold, self.n_iter = read_threshold(threshold), read_count("n_iter", n_iter)
+        self.lam, self.shared, self.reduction = lam, shared, reduction
+        self.threshold, self.n_iter, self.tol = threshold, n_iter, tol
         self.g1, self.g2 = g1, g2
-
-    def extra_repr(self) -> str:
-        """The settings, for ``print(loss)``."""
-        return settings(self, "lam", "shared", "reduction", "threshold", "n_iter")
 
     def forward(
         self,
@@ -91,7 +120,7 @@ class GOTLoss(torch.nn.Module):
         *,
         return_plan: bool = False,
     ) -> Any:
-        """The loss, in float32 or wider.
+        """The loss of a batch of pairs of token sets.
 
         Parameters
         ----------
@@ -100,11 +129,27 @@ class GOTLoss(torch.nn.Module):
         x_mask, y_mask : Tensor, shapes (batch, m) and (batch, n), optional
             True or 1 on real tokens. What the others hold makes no difference.
         return_plan : bool
-            Return ``(loss, plan)``, with a plan of shape (batch, m, n). With ``shared=False`` it is
-            a pair: the plans of the first and the second term, or None for one of weight 0.
+            Also return the plan.
+
+        Returns
+        -------
+        loss : Tensor, shape () or (batch,)
+            In float32 or wider. It has first derivatives by backpropagation, and no others.
+        plan : Tensor, shape (batch, m, n)
+            Only with `return_plan`. With ``shared=False`` it is a pair: the plans of the first and
+            the second term, or None for one of weight 0.
+
+        Raises
+        ------
+        TooLargeError
+            If a batch on the CPU would not fit in memory.
         """
         check_tensor("x", x, batch=None, tokens=None, features=None)
         check_tensor("y", y, batch=len(x), tokens=None, features=None)
+        # The check of memory and the guards on derivatives would break a compiled graph.
+        compiling = torch.compiler.is_compiling()
+        if not compiling and x.device.type == "cpu":
+            _require_room(x, y)
         x_mask, y_mask = _read_mask("x_mask", x_mask, x), _read_mask("y_mask", y_mask, y)
         x, y = _blank(x, x_mask), _blank(y, y_mask)
         projected: Sequence[Tensor] = ()
@@ -113,9 +158,23 @@ class GOTLoss(torch.nn.Module):
         with full_precision(x):
             x, y, *projected = widen(x, y, *projected)
             a, b = _weights(x, x_mask)[:, :, None], _weights(y, y_mask)[:, None]
-            losses, plan = self._losses(a, b, *self._cosines(x, y, projected))
+            matrices: Sequence[Any] = self._cosines(x, y, projected)
+            if not compiling:
+                matrices = [first_order(matrix) for matrix in matrices]
+            losses, plan = self._losses(a, b, *matrices)
+        if not compiling and self.tol is None and losses.requires_grad:
+            self._warn_of_few_steps(losses)
         loss = _REDUCTIONS[self.reduction](losses)
         return (loss, plan) if return_plan else loss
+
+    def _warn_of_few_steps(self, losses: Tensor) -> None:
+        """In the backward pass, since the value is an upper bound after any number of steps."""
+        if self.n_iter < _DEFAULT_STEPS:
+            message = (
+                f"A plan has seldom converged after n_iter={self.n_iter} steps. {_FIXED_PLAN} "
+                "Raise n_iter, and give tol to have the plans checked."
+            )
+            losses.register_hook(lambda _: warn(message, ConvergenceWarning))
 
     def _cosines(
         self, x: Tensor, y: Tensor, projected: Sequence[Tensor]
@@ -146,7 +205,14 @@ class GOTLoss(torch.nn.Module):
                 return cost.baddbmm(graphs[0], plan.bmm(graphs[1]), beta=lam, alpha=4 * (lam - 1))
 
             start = torch.zeros_like(cost) if lam else rank_affinity(xx, yy, a, b)
-            return proximal_plans(a, b, gradient, start, self.n_iter)
+            plans, moved = proximal_plans(a, b, gradient, start, self.n_iter)
+            if self.tol is not None and (moved > self.tol).any():
+                warn(
+                    f"A plan has not converged to tol={self.tol:g} in n_iter={self.n_iter} steps. "
+                    f"{_FIXED_PLAN} Raise n_iter.",
+                    ConvergenceWarning,
+                )
+            return plans
 
         nodes: Any = solve(lam) if self.shared else solve(1) if lam > 0 else None
         links: Any = nodes if self.shared else solve(0) if lam < 1 else None
@@ -154,6 +220,17 @@ class GOTLoss(torch.nn.Module):
         if lam < 1:
             losses = losses + (1 - lam) * _distortion(*graphs, links, a, b)
         return losses, nodes if self.shared else (nodes, links)
+
+
+def _require_room(x: Tensor, y: Tensor) -> None:
+    (batch, m, _), n = x.shape, y.shape[1]
+    entries = batch * (_PLAN_COPIES * m * n + _GRAPH_COPIES * (m * m + n * n))
+    entries += _TOKEN_COPIES * (x.numel() + y.numel())
+    require_memory(
+        f"GOTLoss on {m:,} x {n:,} tokens, in a batch of {batch:,},",
+        entries * max(x.element_size(), y.element_size(), 4),
+        "Use a smaller batch, or fewer tokens.",
+    )
 
 
 def _distortion(X: Tensor, Y: Tensor, plan: Tensor, a: Tensor, b: Tensor) -> Tensor:

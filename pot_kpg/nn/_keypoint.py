@@ -2,17 +2,38 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ..base._compiling import not_compiled
+from ..base._errors import warn
+from ..base._limits import SOLVER_COPIES, require_memory
+from ..base._pairs import NO_PAIRS, Pairs
 from ..base._scalars import read_count, read_fraction, read_nonnegative, read_number, read_positive
 from ..geometry._distances import squared_distances
-from ..models._guiding import guiding_matrix
-from ..models._kpg_rl_relaxed import partial_kpg_rl2
-from ._tensors import check_tensor, full_precision, settings, widen
+from ..geometry._points import Points
+from ..guide._guide import GuideSettings, dense_guide, read_guide_settings
+from ..models._minimise import minimise
+from ..models._outcome import report_value
+from ..models._partial import Partial
+from ..problem._matrices import read_cost
+from ..problem._options import Options
+from ..problem._problem import state_problem
+from ..problem._weights import read_weight_pair
+from ._loss import Loss, optional
+from ._recomputation import fingerprint, recall, remember
+from ._tensors import check_tensor, full_precision, widen
+
+# Float64 copies at the peak of a forward and backward pass.
+_COST_COPIES, _FEATURE_COPIES, _LOGIT_COPIES = 16, 10, 4
 
 
-class KeypointLoss(torch.nn.Module):
+def _read_mass(name: str, value: Any) -> float:
+    return read_number(name, value, "a number in (0, 1]", lambda x: 0 < x <= 1)
+
+
+class KeypointLoss(Loss):
     r"""Aligns a labelled source batch with an unlabelled target batch, guided by class centres.
 
     .. math::
@@ -39,15 +60,27 @@ class KeypointLoss(torch.nn.Module):
         The share of a centre that a batch with its class leaves as it is.
     rho : float
         As in :func:`~pot_kpg.guiding_matrix`.
+    n_features : int, optional
+        The width of the features. By default the first call in training mode sets it. Give it
+        where the centres need their shape before that: for ``DistributedDataParallel``,
+        ``torch.distributed.checkpoint`` or an ``AveragedModel``.
 
     Attributes
     ----------
     centres : Tensor, shape (2, n_classes, features)
         A buffer with the source's and the target's moving averages. The target's follow the
-        pseudo-labels, which are the largest logits. They stay still in ``eval()``. The last axis
-        is empty until the first call in training mode, so make an ``AveragedModel`` after that.
+        pseudo-labels, which are the largest logits. They stay still in ``eval()``. Without
+        `n_features`, the last axis is empty until the first call in training mode.
     seen : Tensor of bool, shape (2, n_classes)
         A buffer that says which centres exist.
+
+    References
+    ----------
+    Gu, Yang, Zeng, Sun and Xu (2022). Keypoint-Guided Optimal Transport with Applications in
+    Heterogeneous Domain Adaptation. NeurIPS.
+
+    Damodaran, Kellenberger, Flamary, Tuia and Courty (2018). DeepJDOT: Deep Joint Distribution
+    Optimal Transport for Unsupervised Domain Adaptation. ECCV.
 
     Examples
     --------
@@ -59,6 +92,17 @@ class KeypointLoss(torch.nn.Module):
 
     centres: Tensor
     seen: Tensor
+    n_features: int | None = None
+    _readers = {
+        "n_classes": read_count,
+        "mass": _read_mass,
+        "alpha": read_fraction,
+        "feature_weight": read_nonnegative,
+        "label_weight": read_nonnegative,
+        "momentum": read_fraction,
+        "rho": read_positive,
+        "n_features": optional(read_count),
+    }
 
     def __init__(
         self,
@@ -70,23 +114,16 @@ class KeypointLoss(torch.nn.Module):
         label_weight: float = 0.5,
         momentum: float = 0.7,
         rho: float = 0.1,
+        n_features: int | None = None,
     ) -> None:
         super().__init__()
-        self.n_classes = read_count("n_classes", n_classes)
-        self.mass = read_number("mass", mass, "a number in (0, 1]", lambda x: 0 < x <= 1)
-        self.alpha = read_fraction("alpha", alpha)
-        self.feature_weight = read_nonnegative("feature_weight", feature_weight)
-        self.label_weight = read_nonnegative("label_weight", label_weight)
-        self.momentum = read_fraction("momentum", momentum)
-        self.rho = read_positive("rho", rho)
-        self.register_buffer("centres", torch.zeros(2, self.n_classes, 0))  # widened on first use
+        self.n_classes, self.n_features = n_classes, n_features
+        self.mass, self.alpha, self.momentum, self.rho = mass, alpha, momentum, rho
+        self.feature_weight, self.label_weight = feature_weight, label_weight
+        self.register_buffer("centres", torch.zeros(2, self.n_classes, self.n_features or 0))
         self.register_buffer("seen", torch.zeros(2, self.n_classes, dtype=torch.bool))
 
-    def extra_repr(self) -> str:
-        """The settings, for ``print(loss)``."""
-        names = "n_classes", "mass", "alpha", "feature_weight", "label_weight", "momentum", "rho"
-        return settings(self, *names)
-
+    @not_compiled
     def forward(self, xs: Tensor, ys: Tensor, xt: Tensor, logits: Tensor) -> Tensor:
         """The loss of one pair of batches.
 
@@ -100,22 +137,57 @@ class KeypointLoss(torch.nn.Module):
             The target's features.
         logits : Tensor, shape (n, n_classes)
             The classifier's output on the target, before the softmax.
-        """
-        self._check(xs, ys, xt, logits)
-        with full_precision(xs):
-            (xs, xt, logits), ys = widen(xs, xt, logits), ys.long()
-            if self.training:
-                self._follow([xs, xt], [ys, logits.argmax(1)])
-            cost = self.feature_weight * squared_distances(xs, xt)
-            cost = cost - self.label_weight * logits.log_softmax(1).T[ys]
-            cost = self.alpha * cost + (1 - self.alpha) * self._guide(xs, xt)
-            return partial_kpg_rl2(None, None, None, cost, [], self.mass)
 
-    def _check(self, xs: Tensor, ys: Tensor, xt: Tensor, logits: Tensor) -> None:
+        Returns
+        -------
+        loss : Tensor, shape ()
+            In float32 or wider. It has first derivatives by backpropagation, and no others.
+
+        Raises
+        ------
+        TooLargeError
+            If the batches would not fit in the host's memory.
+        """
         check_tensor("xs", xs, rows=None, features=self.centres.shape[2] or None)
         check_tensor("ys", ys, rows=len(xs))
         check_tensor("xt", xt, rows=None, features=xs.shape[1])
         check_tensor("logits", logits, rows=len(xt), n_classes=self.n_classes)
+        self._require_room(xs, xt)
+        with full_precision(xs):
+            xs, xt, logits = widen(xs, xt, logits)
+            batch = fingerprint([xs, ys.to(xs), xt, logits])
+            self._check_values(xs, ys, xt, logits)
+            ys, keypoints = ys.long(), recall(self, batch)
+            if keypoints is None:
+                if self.training:
+                    self._follow([xs, xt], [ys, logits.argmax(1)])
+                keypoints = self.centres[:, self.seen.all(0)].to(xs)
+                remember(self, batch, keypoints)
+            cost = self.feature_weight * squared_distances(xs, xt)
+            cost = cost - self.label_weight * logits.log_softmax(1).T[ys]
+            cost = self.alpha * cost + (1 - self.alpha) * self._guide(xs, xt, keypoints)
+            weights = read_weight_pair(None, None, (len(xs), len(xt)))
+            problem = state_problem(weights, NO_PAIRS, [read_cost("The cost", cost)])
+            return report_value(minimise(Partial(problem, self.mass), Options()), log=False)
+
+    def _require_room(self, xs: Tensor, xt: Tensor) -> None:
+        (m, features), n, classes = xs.shape, len(xt), self.n_classes
+        needed = 8.0 * SOLVER_COPIES * m * n
+        if xs.device.type == "cpu":  # another device raises its own error for what it holds
+            count = min(int(self.seen[0].sum()) + m, int(self.seen[1].sum()) + n, classes)
+            entries = _COST_COPIES * (m + count) * (n + count) + _LOGIT_COPIES * (m + n) * classes
+            needed = 8.0 * (entries + _FEATURE_COPIES * (m + n + classes) * features)
+            if self.alpha < 1:  # the relations, which depend on the sides' lengths alone
+                source, target = (
+                    Points("", torch.empty(rows + count, 0, requires_grad=True)) for rows in (m, n)
+                )
+                needed += self._guide_settings().memory(source, target, count, lazy=False)
+        require_memory(f"KeypointLoss on {m:,} x {n:,} rows", needed, "Use smaller batches.")
+
+    def _guide_settings(self) -> GuideSettings:
+        return read_guide_settings("softmax", self.rho, "js")
+
+    def _check_values(self, xs: Tensor, ys: Tensor, xt: Tensor, logits: Tensor) -> None:
         if ys.is_floating_point() or int(ys.min()) < 0 or int(ys.max()) >= self.n_classes:
             raise ValueError(
                 f"ys must hold integer labels from 0 to {self.n_classes - 1}, got {ys.dtype} from "
@@ -124,6 +196,8 @@ class KeypointLoss(torch.nn.Module):
         for name, values in (("xs", xs), ("xt", xt), ("logits", logits)):
             if not values.isfinite().all():
                 raise ValueError(f"{name} holds NaN or inf. The centres were left as they were.")
+            if torch.autograd.forward_ad.unpack_dual(values).tangent is not None:
+                raise ValueError(f"{name} asks for forward-mode AD, which KeypointLoss lacks.")
 
     @torch.no_grad()
     def _follow(self, features: list[Tensor], labels: list[Tensor]) -> None:
@@ -137,19 +211,29 @@ class KeypointLoss(torch.nn.Module):
         self.centres = old.lerp(sums / counts.clamp(min=1), step)
         self.seen = seen | (counts[..., 0] > 0)
 
-    def _guide(self, xs: Tensor, xt: Tensor) -> Tensor | float:
+    def _guide(self, xs: Tensor, xt: Tensor, keypoints: Tensor) -> Tensor | float:
         """The centres' own pairs are pinned and carry no gradient, so they are left out."""
-        centres = self.centres[:, self.seen.all(0)].to(xs)
-        count = centres.shape[1]
+        count = keypoints.shape[1]
         if count < 2 or self.alpha == 1:
             return 0.0
-        source, target = torch.cat([centres[0], xs]), torch.cat([centres[1], xt])
-        pairs = [(u, u) for u in range(count)]
-        return guiding_matrix(source, target, pairs, rho=self.rho)[count:, count:]
+        bits = torch.finfo(xs.dtype).bits
+        source, target = (
+            Points(name, torch.cat([centres, rows]).double(), bits=bits)
+            for name, centres, rows in zip(("xs", "xt"), keypoints, (xs, xt), strict=True)
+        )
+        pairs = Pairs(np.arange(count), np.arange(count))
+        guide = dense_guide(source, target, pairs, self._guide_settings())
+        for doubt in guide.doubts:
+            warn(doubt)
+        return guide.G.values[count:, count:].to(xs.dtype)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         saved = state.get(prefix + "centres")
         if saved is not None and saved.shape[:-1] == self.centres.shape[:-1]:
-            self.centres = torch.zeros_like(saved, device=self.centres.device)
-            self.seen = self.seen.clone()  # one made in inference mode cannot be written to
+            # Buffers that were made in inference mode cannot be written to.
+            self.centres, self.seen = self.centres.clone(), self.seen.clone()
+            if self.n_features is None:
+                self.centres = torch.zeros_like(saved, device=self.centres.device)
+            elif not saved.numel():  # of a loss that had seen no batch
+                state[prefix + "centres"] = torch.zeros_like(self.centres)
         super()._load_from_state_dict(state, prefix, *rest)

@@ -15,16 +15,17 @@ _SWEEPS, _MOST_SWEEPS, _OVER_RELAXATION = 6, 24, 0.7
 
 def proximal_plans(
     a: Tensor, b: Tensor, gradient: Callable[[Tensor], Tensor], start: Tensor, n_iter: int
-) -> Tensor:
+) -> tuple[Tensor, Tensor]:
     """Repeat ``T <- argmin <P, gradient(T)> + KL(P | T) / step`` from the log-plan `start`.
 
-    The weights have the shapes (batch, m, 1) and (batch, 1, n), and are 0 on padding.
+    The weights have the shapes (batch, m, 1) and (batch, 1, n), and are 0 on padding. Beside the
+    plans comes the share of each one's mass that the last step moved.
     """
     logs = start.masked_fill(b == 0, -torch.inf)
     plan, scaling = _project(logs, a, b, _SWEEPS)
     drift, length, step = torch.zeros_like(b), _FIRST_STEP, torch.ones_like(b[:, :, :1])
     for t in range(n_iter):
-        slope = gradient(plan)
+        previous, slope = plan, gradient(plan)
         spread = _spread(slope, a, b)
         before, step = step, length / (1e-3 + spread + 2 * spread**2).sqrt()
         # As in Algorithm 1, a step starts from the column scaling that the last one needed.
@@ -35,7 +36,8 @@ def proximal_plans(
         drift += scaling
         settling = t >= n_iter - 1 - n_iter // 5  # short steps let the marginals come to rest
         length = _FIRST_STEP if settling else min(length * _GROWTH, _LONGEST_STEP)
-    return _round(plan, a, b)
+    plan = _round(plan, a, b)
+    return plan, previous.sub_(plan).abs_().sum((1, 2)) / 2
 
 
 def rank_affinity(xx: Tensor, yy: Tensor, a: Tensor, b: Tensor) -> Tensor:

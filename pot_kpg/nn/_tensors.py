@@ -24,10 +24,6 @@ def check_tensor(name: str, value: Any, **axes: int | None) -> None:
         raise ValueError(f"{name} must be a non-empty tensor of shape ({wanted}), got {got}.")
 
 
-def settings(module: torch.nn.Module, *names: str) -> str:
-    return ", ".join(f"{name}={getattr(module, name)!r}" for name in names)
-
-
 def widen(*tensors: Tensor) -> list[Tensor]:
     """In their widest dtype, and at least in float32: scalings overflow half precision."""
     dtype = functools.reduce(torch.promote_types, [t.dtype for t in tensors], torch.float32)
