@@ -1,6 +1,9 @@
 import inspect
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import cvxpy
 import numpy as np
 import ot
 import pytest
@@ -85,9 +88,39 @@ def test_wide_scales_are_solved_or_reported(rng):
 
 
 def test_degenerate_problems(rng):
-    w, G, closed = np.full(25, 0.04, "float32"), rng.random((25, 25)), np.zeros((25, 25))
+    w, G, nothing = np.full(25, 0.04, "float32"), rng.random((25, 25)), np.zeros((25, 25))
     assert_allclose(reference.partial_kpg_rl(w, w, None, G, [], 1).sum(), 1, rtol=1e-6)
     assert reference.partial_kpg_rl(w, w, None, G, [], 0, reg=0.1).sum() < 1e-6
-    assert_allclose(reference.unbalanced_kpg_rl2([], [], None, G, [], 1, mask=closed), 2, 1e-6)
+    assert_allclose(reference.unbalanced_kpg_rl2([], [], None, G, [], 1, mask=nothing), 2, 1e-6)
     with pytest.raises(kpg.InfeasibleError):
-        reference.kpg_rl(w, w, None, G, [], mask=closed)
+        reference.kpg_rl(w, w, None, G, [], mask=nothing)
+
+
+@pytest.mark.parametrize(("method", "limit"), [("auto", 8), ("auto", 10), ("scs", 5), ("scs", 30)])
+def test_an_inaccurate_answer_is_not_converged(method, limit, rng):
+    problem = [], [], None, rng.random((12, 12)), [], 0.5
+    with pytest.warns(kpg.ConvergenceWarning, match="trusted optimum"):
+        _, log = reference.unbalanced_kpg_rl2(*problem, method=method, numItermax=limit, log=True)
+    assert not log["converged"]
+
+
+@pytest.mark.parametrize(("name", "mass"), [("kpg_rl", 1e-8), ("kpg_rl", 1e6), ("kpg_rl2", 1e6)])
+def test_what_the_cast_destroys_is_not_converged(name, mass):
+    a, G = np.full(3, mass), np.float16(1 + np.eye(3))
+    with pytest.warns(kpg.ConvergenceWarning, match="does not fit in float16"):
+        assert not getattr(reference, name)(a, a, None, G, [], log=True)[1]["converged"]
+
+
+def test_another_threads_warning_is_not_hidden(monkeypatch):
+    solve = cvxpy.Problem.solve
+
+    def solve_while_another_warns(*args, **options):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(warnings.warn, "from another thread").result()
+        return solve(*args, **options)
+
+    monkeypatch.setattr(cvxpy.Problem, "solve", solve_while_another_warns)
+    with pytest.warns(UserWarning, match="from another thread"):
+        filters = list(warnings.filters)
+        reference.kpg_rl(*P.args)
+        assert warnings.filters == filters

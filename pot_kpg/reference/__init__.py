@@ -5,8 +5,10 @@ the solvers that they check. Each takes the arguments of its namesake, with thes
 
 - `method` is ``"auto"`` (HiGHS for a linear program, else Clarabel) or a solver's name in cvxpy.
 - `stopThr` defaults to 1e-6, which an interior-point method can keep. `warmstart` is unused.
-- The twins have no gradients, and the log has no potentials.
+- The ``2`` variants have no gradients, and the log has no potentials.
 - With entropy or penalties, coefficients that spread over more than 1e6 get a `ConvergenceWarning`.
+- Where cvxpy calls its answer inaccurate, that counts as converged only if a second run, to a
+  tolerance of 1e-7, ends as optimal at the same value.
 - A problem of more than 250,000 pairs is refused.
 
 Examples

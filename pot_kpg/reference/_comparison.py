@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..base._backends import Array
+from ..base._compiling import not_compiled
 from ..base._errors import warn
 from ..models._minimise import constraints_of, minimise
 from ..models._outcome import Outcome
@@ -20,6 +21,7 @@ from ._table import Comparison, Row
 _MAX_FOUR_INDEX_TERMS = 10**9
 
 
+@not_compiled
 def cross_check(
     a: Array,
     b: Array,
@@ -37,18 +39,26 @@ def cross_check(
 ) -> Comparison:
     """Solve one problem by every method that applies and by cvxpy, and compare the plans.
 
-    The arguments are those of :func:`pot_kpg.kpg_rl`. `m` makes the problem partial and `reg_m`
-    unbalanced. `C1` and `C2`, with M None, make it Gromov-Wasserstein. That is not convex, so one
-    plan is judged alone: its objective by the four-index sum (up to 1e9 terms), and its gap by what
-    the reference can still gain on the objective linearised there.
+    Parameters
+    ----------
+    a, b, M, G, K, alpha, reg, mask
+        As in :func:`pot_kpg.kpg_rl`.
+    m : float, optional
+        Makes the problem partial, as in :func:`pot_kpg.partial_kpg_rl`.
+    reg_m : float or (float, float), optional
+        Makes it unbalanced, as in :func:`pot_kpg.unbalanced_kpg_rl`.
+    C1, C2 : array-like, optional
+        With M None, they make it Gromov-Wasserstein. That is not convex, so one plan is judged
+        alone: its objective by the four-index sum (up to 1e9 terms), and its gap by what the
+        reference can still gain on the objective linearised there.
 
     Returns
     -------
     Comparison
         It prints as a table, also in Jupyter. Each of its ``rows`` has the fields ``method``,
         ``objective`` (with entropy), ``gap`` (the objective minus cvxpy's), ``marginal_error``,
-        ``closed_mass``, ``seconds`` and ``converged``. A method that does not converge shows so in
-        its row, without a warning.
+        ``closed_mass`` (on forbidden pairs), ``seconds`` and ``converged``. A method that does not
+        converge shows so in its row, without a warning. The plans are judged in float64.
 
     Examples
     --------
@@ -100,19 +110,22 @@ def _judge_linear(program: Program, runs: list[tuple[Outcome, float]], reg: floa
 
 def _judge_quadratic(program: Program, runs: list[tuple[Outcome, float]], reg: float) -> Comparison:
     rows, guide, worst = [], program.problem.linear_cost().toarray(), 0.0
+    trusted = True
     for outcome, seconds in runs:
         plan = outcome.found.plan.toarray()
         gradient = _four_index_gradient(program.problem, plan)
         value = program.evaluate(plan, guide + gradient / 2, reg)
         worst = max(worst, abs(program.evaluate(plan, guide + gradient / 2, 0) - outcome.cost()))
-        target = program.solve(guide + gradient, Options(reg=reg)).plan
+        answer = program.solve(guide + gradient, Options(reg=reg))
+        target, trusted = answer.plan, trusted and answer.optimal
         here, there = (program.evaluate(P, guide + gradient, reg) for P in (plan, target))
         method, converged = outcome.options.method, outcome.found.converged
         rows.append(Row(method, value, here - there, *_errors(program, plan), seconds, converged))
     return Comparison(
         tuple(rows),
         f"objective: by the four-index sum; the solvers' own differ from it by {worst:.1e}\n"
-        "gap: what cvxpy gains on the linearised objective, 0 at a stationary point",
+        "gap: what cvxpy gains on the linearised objective, 0 at a stationary point"
+        + ("" if trusted else "; not to be trusted, as cvxpy did not converge"),
     )
 
 

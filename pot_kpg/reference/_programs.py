@@ -1,6 +1,6 @@
 """The models as cvxpy programs, with one variable for each pair inside the mask."""
 
-import warnings
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 
@@ -11,6 +11,7 @@ import scipy.sparse
 from ..base._errors import InfeasibleError
 from ..base._limits import require_program
 from ..base._scalars import read_choice, read_number
+from ..base._threads import GLOBAL_STATE, ignoring
 from ..problem._options import Options
 from ..problem._problem import Problem
 
@@ -19,6 +20,14 @@ _TOLERANCES = {
     "CLARABEL": {"tol_gap_abs": 1e-11, "tol_gap_rel": 1e-11, "tol_feas": 1e-11},
     "SCS": {"eps": 1e-9},
 }
+# Rounding can keep a solver from those. Its answer then counts if a run to these confirms it.
+_CONFIRMING_TOLERANCES = {
+    "CLARABEL": {"tol_gap_abs": 1e-7, "tol_gap_rel": 1e-7, "tol_feas": 1e-7},
+    "SCS": {"eps": 1e-7},
+}
+_AGREEMENT = 1e-5  # of the two runs' objectives, relative
+# Beyond these spreads of the coefficients, the solvers report optima that are none.
+_LINEAR_SPREAD, _CONIC_SPREAD = 1e15, 1e6
 _ITERATION_LIMITS = {"HIGHS": "simplex_iteration_limit", "CLARABEL": "max_iter", "SCS": "max_iters"}
 
 
@@ -32,7 +41,7 @@ class Answer:
 class Program(ABC):
     """The entries x of a plan inside the mask, in units that give a point a weight of about 1."""
 
-    stiffness = 0.0  # the largest coefficient of `penalty`
+    largest_penalty = 0.0  # of the coefficients in `penalty`
 
     def __init__(self, problem: Problem) -> None:
         m, n = len(problem.a), len(problem.b)
@@ -40,8 +49,8 @@ class Program(ABC):
         self.problem, self.unit = problem, problem.a.sum() / max(m, n)
         self.a, self.b = problem.a / self.unit, problem.b / self.unit
         self.i, self.j = np.nonzero(problem.allowed() & np.outer(self.a > 0, self.b > 0))
-        self._void = not len(self.i)
-        if self._void:  # cvxpy has no empty variables, so one entry is kept and held at 0
+        self._empty = not len(self.i)
+        if self._empty:  # cvxpy has no empty variables, so one entry is kept and held at 0
             self.i, self.j = np.array([self.a.argmax()]), np.array([self.b.argmax()])
         self.x = cp.Variable(len(self.i), nonneg=True)
         self.sent, self.received = _summing(self.i, m) @ self.x, _summing(self.j, n) @ self.x
@@ -64,9 +73,8 @@ class Program(ABC):
         steps = np.unique(costs) - costs.min(initial=np.inf)
         scale = max(steps[len(steps) // 20 + 1] if len(steps) > 1 else 0, options.reg) or 1.0
         answer = self._run(cp.Minimize(objective / scale), self.constraints(), options)
-        # Beyond these spreads of the coefficients, the solvers report optima that are none.
-        spread = max(np.abs(costs).max(initial=0), self.stiffness) / scale
-        trusted = spread <= (1e15 if objective.is_affine() else 1e6)
+        spread = max(np.abs(costs).max(initial=0), self.largest_penalty) / scale
+        trusted = spread <= (_LINEAR_SPREAD if objective.is_affine() else _CONIC_SPREAD)
         return replace(answer, optimal=answer.optimal and trusted)
 
     def evaluate(self, plan: np.ndarray, cost: np.ndarray, reg: float) -> float:
@@ -82,28 +90,45 @@ class Program(ABC):
         return float(violation / min(self.a.sum(), self.b.sum()))
 
     def _run(self, goal: cp.Minimize, constraints: list[cp.Constraint], options: Options) -> Answer:
-        program = cp.Problem(goal, constraints + [self.x == 0] * self._void)
+        program = cp.Problem(goal, [*constraints, self.x == 0] if self._empty else constraints)
         names = ["auto", *(name.lower() for name in cp.installed_solvers())]
         solver = read_choice("method", options.method, names).upper()
         if solver == "AUTO":
             solver = "HIGHS" if goal.expr.is_affine() else "CLARABEL"
-        settings: dict[str, float] = dict(_TOLERANCES.get(solver, {}))
-        if options.max_iter and solver in _ITERATION_LIMITS:
-            settings[_ITERATION_LIMITS[solver]] = options.max_iter
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", UserWarning)  # the status tells the same
-            try:
-                program.solve(solver, verbose=options.verbose, **settings)
-            except cp.SolverError as error:
-                raise RuntimeError(f"cvxpy failed on this problem: {error}") from error
-        if program.status.startswith("infeasible"):
+        _call_solver(program, solver, _TOLERANCES.get(solver, {}), options)
+        if program.status == cp.INFEASIBLE:
             raise InfeasibleError(f"No feasible plan exists: cvxpy's status is {program.status}.")
         if self.x.value is None:
             raise RuntimeError(f"cvxpy failed on this problem with the status {program.status}.")
         plan = np.zeros((len(self.a), len(self.b)))
         plan[self.i, self.j] = self.unit * np.maximum(self.x.value, 0)
         niter = program.solver_stats.num_iters or 0
-        return Answer(plan, niter, optimal=program.status.startswith("optimal"))
+        return Answer(plan, niter, _is_optimal(program, solver, options))
+
+
+def _call_solver(program: cp.Problem, solver: str, settings: dict, options: Options) -> None:
+    if options.max_iter and solver in _ITERATION_LIMITS:
+        settings = settings | {_ITERATION_LIMITS[solver]: options.max_iter}
+    # The status tells what cvxpy would warn of. It also saves and restores the warning filters.
+    with GLOBAL_STATE, ignoring(UserWarning):
+        try:
+            program.solve(solver, verbose=options.verbose, warm_start=False, **settings)
+        except cp.SolverError as error:
+            raise RuntimeError(f"cvxpy failed on this problem: {error}") from error
+
+
+def _is_optimal(program: cp.Problem, solver: str, options: Options) -> bool:
+    """Whether a solved program is at its optimum. "optimal_inaccurate" alone can be far off."""
+    if program.status != cp.OPTIMAL_INACCURATE or solver not in _CONFIRMING_TOLERANCES:
+        return program.status == cp.OPTIMAL
+    value = program.solution.opt_val
+    try:
+        _call_solver(program, solver, _CONFIRMING_TOLERANCES[solver], options)
+    except RuntimeError:
+        return False
+    return program.status == cp.OPTIMAL and math.isclose(
+        value, program.solution.opt_val, rel_tol=_AGREEMENT, abs_tol=_AGREEMENT
+    )
 
 
 class BalancedProgram(Program):
@@ -157,7 +182,7 @@ class UnbalancedProgram(Program):
     def __init__(self, problem: Problem, strengths: tuple[float, float]) -> None:
         super().__init__(problem)
         pairs, self._strengths = problem.keypoints, strengths
-        self.stiffness = max((r for r in strengths if r < np.inf), default=0.0)
+        self.largest_penalty = max((r for r in strengths if r < np.inf), default=0.0)
         paired = np.zeros((len(self.a), len(self.b)))
         paired[pairs.i, pairs.j] = np.minimum(self.a[pairs.i], self.b[pairs.j])
         self._paired = paired[self.i, self.j]

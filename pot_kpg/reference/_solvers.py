@@ -1,71 +1,19 @@
 """The reference solvers, under the names and arguments of those that they check."""
 
-import inspect
-from collections.abc import Callable
-from typing import Any
-
+import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from ..base._backends import Array
+from ..base._compiling import not_compiled
 from ..base._errors import warn
 from ..problem._matrices import read_ground, read_linear
 from ..problem._model import read_penalties
-from ..problem._options import read_options
+from ..problem._options import Options, read_options
 from ._programs import BalancedProgram, PartialProgram, Program, UnbalancedProgram
 
 
-def _solve(
-    program: Program,
-    returns_value: bool,
-    *,
-    reg: float | None = None,
-    method: str = "auto",
-    numItermax: int | None = None,
-    stopThr: float = 1e-6,
-    warmstart: tuple[Array, Array] | None = None,
-    verbose: bool = False,
-    log: bool = False,
-) -> Array:
-    problem, cost = program.problem, program.problem.linear_cost().toarray()
-    options = read_options(problem, reg, method, numItermax, stopThr, warmstart, verbose)
-    for doubt in problem.doubts:
-        warn(doubt)
-    answer = program.solve(cost, options)
-    err = program.marginal_error(answer.plan)
-    converged = answer.optimal and err <= options.tol
-    if not converged:
-        warn(
-            f"cvxpy did not converge to a trusted optimum; its plan's error is {err:.1e}.",
-            ConvergenceWarning,
-        )
-    result = program.evaluate(answer.plan, cost, options.reg) if returns_value else answer.plan
-    if not log:
-        return problem.output.send(result)
-    return problem.output.send(result), {
-        "cost": program.evaluate(answer.plan, cost, reg=0),
-        "converged": converged,
-        "niter": answer.niter,
-        "err": err,
-    }
-
-
-def _publish(state: Callable[..., Program], returns_value: bool) -> Callable[..., Array]:
-    """A solver that takes the arguments of `state` and the keywords of `_solve`."""
-    keywords = dict(list(inspect.signature(_solve).parameters.items())[2:])
-    name = state.__name__.lstrip("_") + ("2" if returns_value else "")
-
-    def solver(*args: Any, **kwargs: Any) -> Array:
-        options = {key: kwargs.pop(key) for key in keywords if key in kwargs}
-        return _solve(state(*args, **kwargs), returns_value, **options)
-
-    solver.__name__ = solver.__qualname__ = name
-    solver.__doc__ = f"As :func:`pot_kpg.{name}`, solved by cvxpy."
-    parameters = [*inspect.signature(state).parameters.values(), *keywords.values()]
-    solver.__dict__["__signature__"] = inspect.Signature(parameters)
-    return solver
-
-
-def _kpg_rl(
+@not_compiled
+def kpg_rl(
     a: Array,
     b: Array,
     M: Array,
@@ -74,17 +22,138 @@ def _kpg_rl(
     *,
     alpha: float | None = None,
     mask: Array = None,
-) -> Program:
-    return BalancedProgram(read_linear(a, b, M, G, K, alpha, mask))
+    reg: float | None = None,
+    method: str = "auto",
+    numItermax: int | None = None,
+    stopThr: float = 1e-6,
+    warmstart: tuple[Array, Array] | None = None,
+    verbose: bool = False,
+    log: bool = False,
+) -> Array:
+    """As :func:`pot_kpg.kpg_rl`, solved by cvxpy.
+
+    Parameters
+    ----------
+    a, b, M, G, K
+        As there, and so are the keywords, but for what :mod:`pot_kpg.reference` lists.
+
+    Returns
+    -------
+    P : array, shape (m, n)
+        The plan. With ``log=True``, also the log.
+    """
+    problem = read_linear(a, b, M, G, K, alpha, mask)
+    options = read_options(problem, reg, method, numItermax, stopThr, warmstart, verbose)
+    return _solve(BalancedProgram(problem), options, "plan", log)
 
 
-def _kpg_rl_kp(
-    a: Array, b: Array, M: Array, G: Array, K: Array, *, alpha: float = 0.5, mask: Array = None
-) -> Program:
-    return BalancedProgram(read_ground(a, b, M, G, K, alpha, mask))
+@not_compiled
+def kpg_rl2(
+    a: Array,
+    b: Array,
+    M: Array,
+    G: Array,
+    K: Array,
+    *,
+    alpha: float | None = None,
+    mask: Array = None,
+    reg: float | None = None,
+    method: str = "auto",
+    numItermax: int | None = None,
+    stopThr: float = 1e-6,
+    warmstart: tuple[Array, Array] | None = None,
+    verbose: bool = False,
+    log: bool = False,
+) -> Array:
+    """As :func:`pot_kpg.kpg_rl2`, solved by cvxpy.
+
+    Parameters
+    ----------
+    a, b, M, G, K
+        As there, and so are the keywords, but for what :mod:`pot_kpg.reference` lists.
+
+    Returns
+    -------
+    value : scalar
+        The minimum, without a gradient. With ``log=True``, also the log.
+    """
+    problem = read_linear(a, b, M, G, K, alpha, mask)
+    options = read_options(problem, reg, method, numItermax, stopThr, warmstart, verbose)
+    return _solve(BalancedProgram(problem), options, "value", log)
 
 
-def _partial_kpg_rl(
+@not_compiled
+def kpg_rl_kp(
+    a: Array,
+    b: Array,
+    M: Array,
+    G: Array,
+    K: Array,
+    *,
+    alpha: float = 0.5,
+    mask: Array = None,
+    reg: float | None = None,
+    method: str = "auto",
+    numItermax: int | None = None,
+    stopThr: float = 1e-6,
+    warmstart: tuple[Array, Array] | None = None,
+    verbose: bool = False,
+    log: bool = False,
+) -> Array:
+    """As :func:`pot_kpg.kpg_rl_kp`, solved by cvxpy.
+
+    Parameters
+    ----------
+    a, b, M, G, K
+        As there, and so are the keywords, but for what :mod:`pot_kpg.reference` lists.
+
+    Returns
+    -------
+    P : array, shape (m, n)
+        The plan. With ``log=True``, also the log.
+    """
+    problem = read_ground(a, b, M, G, K, alpha, mask)
+    options = read_options(problem, reg, method, numItermax, stopThr, warmstart, verbose)
+    return _solve(BalancedProgram(problem), options, "plan", log)
+
+
+@not_compiled
+def kpg_rl_kp2(
+    a: Array,
+    b: Array,
+    M: Array,
+    G: Array,
+    K: Array,
+    *,
+    alpha: float = 0.5,
+    mask: Array = None,
+    reg: float | None = None,
+    method: str = "auto",
+    numItermax: int | None = None,
+    stopThr: float = 1e-6,
+    warmstart: tuple[Array, Array] | None = None,
+    verbose: bool = False,
+    log: bool = False,
+) -> Array:
+    """As :func:`pot_kpg.kpg_rl_kp2`, solved by cvxpy.
+
+    Parameters
+    ----------
+    a, b, M, G, K
+        As there, and so are the keywords, but for what :mod:`pot_kpg.reference` lists.
+
+    Returns
+    -------
+    value : scalar
+        The minimum, without a gradient. With ``log=True``, also the log.
+    """
+    problem = read_ground(a, b, M, G, K, alpha, mask)
+    options = read_options(problem, reg, method, numItermax, stopThr, warmstart, verbose)
+    return _solve(BalancedProgram(problem), options, "value", log)
+
+
+@not_compiled
+def partial_kpg_rl(
     a: Array,
     b: Array,
     M: Array,
@@ -94,11 +163,69 @@ def _partial_kpg_rl(
     *,
     alpha: float | None = None,
     mask: Array = None,
-) -> Program:
-    return PartialProgram(read_linear(a, b, M, G, K, alpha, mask), m)
+    reg: float | None = None,
+    method: str = "auto",
+    numItermax: int | None = None,
+    stopThr: float = 1e-6,
+    warmstart: tuple[Array, Array] | None = None,
+    verbose: bool = False,
+    log: bool = False,
+) -> Array:
+    """As :func:`pot_kpg.partial_kpg_rl`, solved by cvxpy.
+
+    Parameters
+    ----------
+    a, b, M, G, K, m
+        As there, and so are the keywords, but for what :mod:`pot_kpg.reference` lists.
+
+    Returns
+    -------
+    P : array, shape (m, n)
+        The plan. With ``log=True``, also the log.
+    """
+    problem = read_linear(a, b, M, G, K, alpha, mask)
+    options = read_options(problem, reg, method, numItermax, stopThr, warmstart, verbose)
+    return _solve(PartialProgram(problem, m), options, "plan", log)
 
 
-def _unbalanced_kpg_rl(
+@not_compiled
+def partial_kpg_rl2(
+    a: Array,
+    b: Array,
+    M: Array,
+    G: Array,
+    K: Array,
+    m: float | None = None,
+    *,
+    alpha: float | None = None,
+    mask: Array = None,
+    reg: float | None = None,
+    method: str = "auto",
+    numItermax: int | None = None,
+    stopThr: float = 1e-6,
+    warmstart: tuple[Array, Array] | None = None,
+    verbose: bool = False,
+    log: bool = False,
+) -> Array:
+    """As :func:`pot_kpg.partial_kpg_rl2`, solved by cvxpy.
+
+    Parameters
+    ----------
+    a, b, M, G, K, m
+        As there, and so are the keywords, but for what :mod:`pot_kpg.reference` lists.
+
+    Returns
+    -------
+    value : scalar
+        The minimum, without a gradient. With ``log=True``, also the log.
+    """
+    problem = read_linear(a, b, M, G, K, alpha, mask)
+    options = read_options(problem, reg, method, numItermax, stopThr, warmstart, verbose)
+    return _solve(PartialProgram(problem, m), options, "value", log)
+
+
+@not_compiled
+def unbalanced_kpg_rl(
     a: Array,
     b: Array,
     M: Array,
@@ -108,13 +235,96 @@ def _unbalanced_kpg_rl(
     *,
     alpha: float | None = None,
     mask: Array = None,
-) -> Program:
+    reg: float | None = None,
+    method: str = "auto",
+    numItermax: int | None = None,
+    stopThr: float = 1e-6,
+    warmstart: tuple[Array, Array] | None = None,
+    verbose: bool = False,
+    log: bool = False,
+) -> Array:
+    """As :func:`pot_kpg.unbalanced_kpg_rl`, solved by cvxpy.
+
+    Parameters
+    ----------
+    a, b, M, G, K, reg_m
+        As there, and so are the keywords, but for what :mod:`pot_kpg.reference` lists.
+
+    Returns
+    -------
+    P : array, shape (m, n)
+        The plan. With ``log=True``, also the log.
+    """
     problem = read_linear(a, b, M, G, K, alpha, mask)
-    return UnbalancedProgram(problem, read_penalties("reg_m", reg_m))
+    options = read_options(problem, reg, method, numItermax, stopThr, warmstart, verbose)
+    program = UnbalancedProgram(problem, read_penalties("reg_m", reg_m))
+    return _solve(program, options, "plan", log)
 
 
-kpg_rl, kpg_rl2 = _publish(_kpg_rl, False), _publish(_kpg_rl, True)
-kpg_rl_kp, kpg_rl_kp2 = _publish(_kpg_rl_kp, False), _publish(_kpg_rl_kp, True)
-partial_kpg_rl, partial_kpg_rl2 = _publish(_partial_kpg_rl, False), _publish(_partial_kpg_rl, True)
-unbalanced_kpg_rl = _publish(_unbalanced_kpg_rl, False)
-unbalanced_kpg_rl2 = _publish(_unbalanced_kpg_rl, True)
+@not_compiled
+def unbalanced_kpg_rl2(
+    a: Array,
+    b: Array,
+    M: Array,
+    G: Array,
+    K: Array,
+    reg_m: float | tuple[float, float],
+    *,
+    alpha: float | None = None,
+    mask: Array = None,
+    reg: float | None = None,
+    method: str = "auto",
+    numItermax: int | None = None,
+    stopThr: float = 1e-6,
+    warmstart: tuple[Array, Array] | None = None,
+    verbose: bool = False,
+    log: bool = False,
+) -> Array:
+    """As :func:`pot_kpg.unbalanced_kpg_rl2`, solved by cvxpy.
+
+    Parameters
+    ----------
+    a, b, M, G, K, reg_m
+        As there, and so are the keywords, but for what :mod:`pot_kpg.reference` lists.
+
+    Returns
+    -------
+    value : scalar
+        The minimum, without a gradient. With ``log=True``, also the log.
+    """
+    problem = read_linear(a, b, M, G, K, alpha, mask)
+    options = read_options(problem, reg, method, numItermax, stopThr, warmstart, verbose)
+    program = UnbalancedProgram(problem, read_penalties("reg_m", reg_m))
+    return _solve(program, options, "value", log)
+
+
+def _solve(program: Program, options: Options, wanted: str, log: bool) -> Array:
+    """The "plan" or the "value" in the caller's dtype, with a warning for all that is in doubt."""
+    problem, cost = program.problem, program.problem.linear_cost().toarray()
+    for doubt in problem.doubts:
+        warn(doubt)
+    answer, output = program.solve(cost, options), problem.output
+    err = program.marginal_error(answer.plan)
+    result: Array = answer.plan
+    if wanted == "value":
+        result = program.evaluate(answer.plan, cost, options.reg)
+    # A value that is 0 but for rounding may vanish, so only its overflow counts.
+    lost = output.cast_error(np.maximum(abs(result), 1) if wanted == "value" else result)
+    failure = ""
+    if not (answer.optimal and err <= options.tol):
+        failure = f"cvxpy did not converge to a trusted optimum; its plan's error is {err:.1e}."
+    elif lost:
+        failure = (
+            f"The {wanted} does not fit in {output.like.dtype}, the dtype of the input: the cast "
+            f"changes it by {lost:.1%}. Pass the input in a wider dtype."
+        )
+    if failure:
+        warn(failure, ConvergenceWarning)
+    if not log:
+        return output.send(result)
+    return output.send(result), {
+        "cost": program.evaluate(answer.plan, cost, reg=0),
+        "converged": not failure,
+        "niter": answer.niter,
+        "err": err,
+    }

@@ -3,7 +3,7 @@
 import html
 from dataclasses import astuple, dataclass
 
-_HEADS = ("method", "objective", "gap", "marginal error", "closed mass", "seconds", "converged")
+_HEADS = ("method", "objective", "gap", "marginal error", "forbidden mass", "seconds", "converged")
 _FORMATS = ("", ".10g", ".1e", ".1e", ".1e", ".3f", "")
 
 
@@ -13,7 +13,7 @@ class Row:
     objective: float
     gap: float
     marginal_error: float
-    closed_mass: float
+    closed_mass: float  # on forbidden pairs
     seconds: float
     converged: bool
 
