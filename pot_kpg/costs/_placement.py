@@ -24,6 +24,15 @@ class Passes:
 
 
 def read_client(client: Any) -> Any:
-    if client is not None and not hasattr(client, "register_plugin"):
+    if client is None:
+        return None
+    if not hasattr(client, "register_plugin"):
         raise ValueError(f"client must be a distributed.Client, got {type(client).__name__}.")
+    if client.asynchronous:
+        raise ValueError(
+            "client is asynchronous, but the solver waits for each pass. Pass a Client made with "
+            "asynchronous=False."
+        )
+    if client.status in ("closing", "closed"):
+        raise ValueError("client is closed. Pass a Client that is connected to a scheduler.")
     return client
