@@ -129,17 +129,17 @@ def entropic_partial(draw):
 def gromov(draw):
     data = draw(N)
     a, G, K, _ = problem(data)
-    closed = ~kpg.keypoint_mask(a, a, K)
+    forbidden = ~kpg.keypoint_mask(a, a, K)
 
     def structures():
         return [C / C.max() for C in map(ot.dist, (data.Xs, data.Xt))]
 
     def fused(C1, C2, G):
-        return ot.gromov.fused_gromov_wasserstein(G + 10 * closed, C1, C2, numItermaxEmd=10**9)
+        return ot.gromov.fused_gromov_wasserstein(G + 10 * forbidden, C1, C2, numItermaxEmd=10**9)
 
     def accuracy(P):
         value = ot.gromov.gwloss(*ot.gromov.init_matrix(C1, C2, a, a), P) + np.vdot(P, G)
-        return f"objective {value / 2:.10f}, mass on closed pairs {P[closed].sum():.1e}"
+        return f"objective {value / 2:.10f}, mass on forbidden pairs {P[forbidden].sum():.1e}"
 
     C1, C2 = structures()
     compare(

@@ -10,7 +10,7 @@ import pot_kpg as kpg
 K = [(0, 1), (2, 0), (3, 3)]  # with the weights below: heavier, tied, lighter
 MASK = np.ones((6, 5), dtype=bool)
 MASK[[1, 4, 5], [2, 3, 4]] = False
-TWINS = {
+VALUES = {
     "rl": lambda a, b, M, G, C1, C2, **kw: kpg.kpg_rl_kp2(a, b, M, G, K, alpha=0.3, **kw),
     "partial": lambda a, b, M, G, C1, C2, **kw: kpg.partial_kpg_rl2(a, b, M, G, K, 1.7, **kw),
     "most": lambda a, b, M, G, C1, C2, **kw: kpg.partial_kpg_rl2(a, b, M, G, K, **kw),
@@ -43,9 +43,9 @@ def one_at_a_time(rng, arrays):
         yield [rng.normal(size=x.shape) * (x is moved) for x in arrays]
 
 
-@pytest.mark.parametrize("mask", [None, MASK], ids=["open", "masked"])
+@pytest.mark.parametrize("mask", [None, MASK], ids=["unmasked", "masked"])
 @pytest.mark.parametrize("reg", [None, 0.2])
-@pytest.mark.parametrize("model", TWINS)
+@pytest.mark.parametrize("model", VALUES)
 def test_twins(rng, gradients, model, reg, mask):
     a = np.array([0.51, 0.33, 0.3, 0.2, 0.37, 0.49])
     b = np.array([0.3, 0.27, 0.62, 0.45, 0.56 if model in ("rl", "gw", "stiff") else 0.74])
@@ -53,7 +53,7 @@ def test_twins(rng, gradients, model, reg, mask):
 
     def value(*arrays):
         unused = 0 * sum(x.sum() for x in arrays)
-        return TWINS[model](*arrays, reg=reg, mask=mask, stopThr=1e-11) + unused
+        return VALUES[model](*arrays, reg=reg, mask=mask, stopThr=1e-11) + unused
 
     directions = list(one_at_a_time(rng, arrays))
     for direction in directions[:2]:
@@ -70,7 +70,7 @@ def test_zero_weights_and_infinite_costs(rng, gradients, model, reg):
     M, G = rng.random((6, 5)), np.where(MASK, rng.random((6, 5)), np.inf)
 
     def value(a, G):
-        return TWINS[model](a, b, M, G, None, None, reg=reg, stopThr=1e-12)
+        return VALUES[model](a, b, M, G, None, None, reg=reg, stopThr=1e-12)
 
     in_a, in_G = gradients(value, a, G)
     assert np.isfinite(in_a).all() and np.isfinite(in_G).all() and not in_G[~MASK].any()

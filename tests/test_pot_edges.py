@@ -21,9 +21,9 @@ def best_assignment(cost):
 @pytest.mark.parametrize("wall", [np.inf, 1e8, 1e12, 1e30, 1e300])
 def test_emd_with_walls(rng, wall, share):
     G = rng.random((400, 400))
-    closed = (rng.random(G.shape) < share) & ~np.eye(400, dtype=bool)
-    P = kpg.kpg_rl([], [], None, np.where(closed, wall, G), [])
-    assert_allclose(P, best_assignment(np.where(closed, np.inf, G)), atol=1e-14)
+    forbidden = (rng.random(G.shape) < share) & ~np.eye(400, dtype=bool)
+    P = kpg.kpg_rl([], [], None, np.where(forbidden, wall, G), [])
+    assert_allclose(P, best_assignment(np.where(forbidden, np.inf, G)), atol=1e-14)
 
 
 def test_emd_when_one_huge_cost_must_be_paid(rng):
@@ -81,9 +81,9 @@ def test_a_sinkhorn_method_that_breaks_down_says_so(rng, method):
 
 
 def test_sinkhorn_with_a_huge_finite_wall(rng):
-    G, closed = rng.random((30, 30)), rng.random((30, 30)) < 0.3
-    P = kpg.kpg_rl([], [], None, np.where(closed, 1e12, G), [], reg=0.05)
-    assert_allclose(P, kpg.kpg_rl([], [], None, G, [], reg=0.05, mask=~closed), atol=1e-9)
+    G, forbidden = rng.random((30, 30)), rng.random((30, 30)) < 0.3
+    P = kpg.kpg_rl([], [], None, np.where(forbidden, 1e12, G), [], reg=0.05)
+    assert_allclose(P, kpg.kpg_rl([], [], None, G, [], reg=0.05, mask=~forbidden), atol=1e-9)
 
 
 def test_entropic_partial_on_costs_in_10_to_11(rng):
@@ -106,11 +106,11 @@ def test_the_shortlist_finds_the_dense_optimum(rng, kind):
     Xs, Xt = (rng.normal(size=(k, 1 if kind == "line" else 2)) for k in (700, 650))
     G = ot.dist(Xs.round(1), Xt.round(1)) if kind == "duplicates" else ot.dist(Xs, Xt)
     a, b = (w / w.sum() for w in (rng.random(700) ** 8, rng.random(650)))
-    closed = (rng.random(G.shape) < 0.9) & (kind == "walls")
-    expected = ot.emd2(a, b, G + 1e3 * closed, numItermax=10**8)
+    forbidden = (rng.random(G.shape) < 0.9) & (kind == "walls")
+    expected = ot.emd2(a, b, G + 1e3 * forbidden, numItermax=10**8)
     offset = 1e6 * (np.arange(700) == 0) * (kind == "outlier")
-    P = kpg.kpg_rl(a, b, None, G + offset[:, None], [], mask=~closed)
-    assert_coupling(P, a, b, [], ~closed)
+    P = kpg.kpg_rl(a, b, None, G + offset[:, None], [], mask=~forbidden)
+    assert_coupling(P, a, b, [], ~forbidden)
     assert_allclose(np.sum(P * G), expected, rtol=1e-9)
     P = kpg.partial_kpg_rl(a, b, None, G, [], 0.9)
     expected = ot.partial.partial_wasserstein2(a, b, G, 0.9, numItermax=10**8)

@@ -31,7 +31,7 @@ def weights(rng, skewed):
 @pytest.mark.parametrize("kind", COSTS)
 def test_the_optimum_is_that_of_emd(kind, skewed, rng, capsys):
     G, (a, b) = COSTS[kind](rng), weights(rng, skewed)
-    # Huge entries blur POT's optimum. Without them it is a lower bound, so equality is a proof.
+    # Huge entries drown POT's optimum. Without them it is a lower bound, so equality is a proof.
     best = ot.emd2(a, b, G.clip(max=1000), numItermax=10**8) + 0.01 * G[tuple(K.T)].sum()
     a[K[:, 0]] = b[K[:, 1]] = 0.01
     P = kpg.kpg_rl(a, b, None, G, K, verbose=True)

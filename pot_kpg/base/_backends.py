@@ -36,11 +36,12 @@ def float_bits(array: Array) -> int:
 
 
 def is_traced(array: Array) -> bool:
-    """Whether a gradient is being recorded for the array."""
-    jax = sys.modules.get("jax")
-    return getattr(array, "requires_grad", False) or bool(
-        jax and isinstance(array, jax.core.Tracer)
-    )
+    """Whether a derivative is being recorded for the array."""
+    jax, torch = sys.modules.get("jax"), sys.modules.get("torch")
+    if torch and isinstance(array, torch.Tensor):
+        tangent = torch.autograd.forward_ad.unpack_dual(array).tangent
+        return array.requires_grad or tangent is not None
+    return bool(jax and isinstance(array, jax.core.Tracer))
 
 
 def cast(array: Array, dtype: Any) -> Array:

@@ -41,7 +41,7 @@ def first_order(tensor: Array) -> Array:
     return guard(tensor)
 
 
-def _refuse(*_: Any) -> None:
+def _refuse(ctx: Any, *derivatives: Any) -> Any:
     raise RuntimeError(
         "pot_kpg has no second derivatives: its gradients hold the plan fixed and come from a "
         "first-order expansion. Take finite differences of the gradient instead."
@@ -56,7 +56,8 @@ def _torch_guard() -> Callable[[Array], Array]:
         generate_vmap_rule = True
         forward = staticmethod(lambda x: torch.zeros_like(x))
         setup_context = staticmethod(lambda ctx, inputs, output: None)
-        backward = jvp = staticmethod(_refuse)
+        backward: Any = staticmethod(_refuse)
+        jvp: Any = staticmethod(_refuse)
 
     class FirstOrder(torch.autograd.Function):
         generate_vmap_rule = True

@@ -6,6 +6,8 @@ from collections.abc import Sized
 
 import numpy as np
 
+from ._threads import GLOBAL_STATE
+
 _INSIDE = ("pot_kpg.", "torch._dynamo.")  # the second stands between a caller and `not_compiled`
 
 
@@ -24,7 +26,8 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith(_INSIDE):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    with GLOBAL_STATE:  # or scikit-learn, in another thread, may just have emptied the filters
+        warnings.warn(message, category, stacklevel=level)
 
 
 def name_lines(noun: str, indices: Sized) -> str:

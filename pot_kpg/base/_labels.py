@@ -147,7 +147,7 @@ def _as_array(name: str, y: Array) -> np.ndarray:
     if is_tensor(y) or is_sparse(y) or isinstance(y, Mapping | Set):
         return to_host(name, y)
     if np.ma.is_masked(y):
-        return np.where(y.mask, None, y.data.astype(object))  # type: ignore[call-overload]
+        return np.array(y.tolist(), dtype=object)
     return np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
 
 

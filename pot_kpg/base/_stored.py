@@ -16,7 +16,8 @@ class Stored:
             CLASSES[cls.__name__] = cls
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        _, _, state, *items = super().__reduce_ex__(2)
+        reduced: Any = super().__reduce_ex__(2)
+        _, _, state, *items = reduced
         cls = type(self)
         kind = cls.__name__ if CLASSES.get(cls.__name__) is cls else cls  # or a user's subclass
         return _restore, (kind, FORMAT), {**(state or {}), _VERSION: FORMAT}, *items

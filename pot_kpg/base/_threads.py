@@ -1,6 +1,7 @@
 """How the package stays out of the way of the caller's other threads."""
 
 import contextlib
+import re
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -15,6 +16,10 @@ class _InThisThread(threading.local):
     """Stands in a warning filter for the pattern of the message."""
 
     match: Callable[[str], bool] = ().__contains__
+    pattern = "(?!)"  # matches nothing; scikit-learn copies the filters to its workers
+
+    def __reduce__(self) -> tuple:
+        return re.compile, (self.pattern,)
 
 
 @contextlib.contextmanager

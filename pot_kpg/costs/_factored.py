@@ -82,7 +82,7 @@ class FactoredCost(Stored, Cost):
 
     def filler(self, u: np.ndarray, v: np.ndarray, scale: float, dtype: type) -> Fill:
         m, n = self.shape
-        right = np.hstack([self.right, np.ones((n, 1)), -v[:, None]], dtype=dtype)
+        right: Any = np.hstack([self.right, np.ones((n, 1)), -v[:, None]], dtype=dtype)
         shifts = np.column_stack([-u, np.ones(m)])
 
         def fill(rows: slice, block: np.ndarray) -> None:

@@ -78,7 +78,7 @@ def _by_relations(task: Task, settings: Settings) -> Outcome:
 
 
 def _doubts(source: Points, target: Points, pairs: Pairs) -> tuple[str, ...]:
-    doubts = []
+    doubts: list[str] = []
     for side, points in zip((source, target), pairs, strict=True):
         doubts += identical_rows(side)
         if (

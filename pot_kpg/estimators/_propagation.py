@@ -125,7 +125,7 @@ def _assign(
     scores: np.ndarray, Y: np.ndarray, known: float | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Transport the unlabelled rows to the classes, and return the plan with its logits."""
-    rows, count = 1.0 - Y.any(1), Y.shape[1]
+    rows, count = np.where(Y.any(1), 0.0, 1.0), Y.shape[1]
     if known is None:
         reg, size, model = _REG, rows.sum() / count, Model(strengths=(np.inf, _BALANCE))
     else:

@@ -28,7 +28,7 @@ def farthest_pair(
         reached = max(squared_distances(outer, others).max() for others in (probes, outer))
         kept = np.flatnonzero((radii + radii.max()) ** 2 >= reached * (1 - 1e-9))
     what = f"The largest distance among {len(kept):,} points of {probes.shape[1]:,} features"
-    require_memory(what, 48 * len(kept) * probes.shape[1], "Use fewer features, as from PCA.")
+    require_memory(what, 72 * len(kept) * probes.shape[1], "Use fewer features, as from PCA.")
     X = points(kept)
     first, second = largest_entry(distance_factors(X, X), passes)
     return int(kept[first]), int(kept[second])

@@ -8,6 +8,7 @@ import ot
 from ..base._arrays import to_host
 from ..base._backends import Array, backend_of, is_tensor
 from ..base._derivatives import increment
+from ..base._limits import require_dense
 from ..costs._factored import FactoredCost
 from ._callables import pairwise
 from ._metrics import Metric
@@ -48,6 +49,9 @@ def distances(X: Array, Y: Array, metric: Metric) -> Array:
         fixed = nx.detach(squares)
         roots, slopes = (nx.from_numpy(part, type_as=fixed) for part in (roots, slopes))
         return roots + slopes * increment(squares)
+    if is_tensor(X):  # POT broadcasts the features against all pairs
+        what, remedy = f"The {metric} distance on tensors", "Use NumPy arrays, or a Euclidean one."
+        require_dense(what, (len(X), len(Y)), 3 * X.shape[1], remedy)
     try:
         with np.errstate(all="ignore"):  # the caller checks the result
             if is_tensor(X):

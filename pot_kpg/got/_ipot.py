@@ -8,6 +8,7 @@ from ..base._scalars import read_positive
 from ..models._balanced import Balanced
 from ..models._linear import minimise_linear
 from ..models._outcome import report_plan
+from ..models._route import require_room_for_method
 from ..problem._matrices import read_cost, read_problem
 from ..problem._options import read_options
 from ..solvers.entropic._proximal import solve_proximal
@@ -78,5 +79,6 @@ def ipot(
     beta = read_positive("beta", beta)
     problem = read_problem(a, b, [], [read_cost("M", M)], {})
     options = read_options(problem, None, "auto", numItermax, stopThr, None, verbose)
+    require_room_for_method(problem, "emd")
     solver = functools.partial(solve_proximal, beta=beta)
     return report_plan(minimise_linear(Balanced(problem), options, solver), log)

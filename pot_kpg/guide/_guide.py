@@ -34,7 +34,7 @@ class GuideSettings:
     def memory(self, source: Geometry, target: Geometry, count: int, lazy: bool) -> float:
         """The bytes that a guide with `count` keypoints allocates beside G or its factors."""
         traced = source.traced or target.traced
-        columns = _RELATION_COPIES * (1 + traced) * count
+        columns: float = _RELATION_COPIES * (1 + traced) * count
         columns += 0 if lazy else self.divergence.features(count, traced)
         sides = sum(self.relation.memory(side, lazy) for side in (source, target))
         return sides + 8 * columns * (len(source) + len(target))

@@ -20,9 +20,9 @@ from ..geometry._distances import squared_distances
 
 _LOG_FLOOR = -32  # a score below this power of e is 0 for the wanted accuracy
 _RESIDUAL = 4e-11  # of the kernel: a smaller one takes more features
-_USUAL_FEATURES = 24  # of a keypoint
+_MOST_FEATURES = 36  # of a keypoint
 _SCORES_AT_ONCE = 1024  # keeps the temporaries in the cache
-_KEYPOINTS_AT_ONCE = 64  # keeps the features small beside G
+_KEYPOINTS_AT_ONCE = 32  # keeps the features small beside G
 
 
 def jensen_shannon(source: Array, target: Array) -> Array:
@@ -38,7 +38,7 @@ def jensen_shannon(source: Array, target: Array) -> Array:
 def features_held(count: int, traced: bool) -> float:
     """About how many numbers `jensen_shannon` holds for a row, with their copies."""
     at_once = min(count, _KEYPOINTS_AT_ONCE)
-    return _USUAL_FEATURES * (4 * at_once + 4 * count * traced)
+    return _MOST_FEATURES * (4.5 * at_once + 3 * count * traced)
 
 
 def feature_maps(source: Array, target: Array) -> list[tuple[slice, Callable[[Array], Array]]]:

@@ -10,13 +10,15 @@ from ._linear import minimise_linear
 from ._outcome import Outcome
 from ._partial import Partial
 from ._quadratic import minimise_quadratic
-from ._route import choose_method
+from ._route import choose_method, require_room_for_method
 from ._unbalanced import Unbalanced
 
 
 def minimise(constraints: Constraints, options: Options, G0: Array = None) -> Outcome:
     quadratic = bool(constraints.problem.structures)
     options = choose_method(options, constraints.balanced, quadratic)
+    if not options.lazy:
+        require_room_for_method(constraints.problem, options.method)
     if quadratic:
         return minimise_quadratic(constraints, options, G0)
     return minimise_linear(constraints, options)

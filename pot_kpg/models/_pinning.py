@@ -59,7 +59,8 @@ class Pinning:
     def whole_plan(self, block: Plan) -> Any:
         """From the plan between the active points."""
         pairs, (m, n) = self.problem.keypoints, map(len, self.weights)
-        return block.embedded(*self.active, (m, n)).pinned_to(pairs.i, pairs.j, pairs.mass)
+        rows, columns = self.active
+        return block.embedded(rows, columns, (m, n)).pinned_to(pairs.i, pairs.j, pairs.mass)
 
     def settle(self, u: np.ndarray, v: np.ndarray, price: np.ndarray | float) -> None:
         """Make ``u[i] + v[j] = price`` on each pair, by changing the points that it exhausts."""

@@ -70,7 +70,7 @@ class Result(Stored, OTResult):
         """The plan as a SciPy matrix, on any backend. A lazy result with `reg` has none."""
         if self._lazy_plan is None:
             plan = to_host("plan", self._plan)
-            entries = np.count_nonzero(plan)
+            entries = int(np.count_nonzero(plan))
             require_memory(f"A sparse plan of {entries:,} entries", 40 * entries, "Use plan.")
             return scipy.sparse.csr_matrix(
                 plan.astype(np.result_type(plan, np.float32), copy=False)

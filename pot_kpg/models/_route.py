@@ -17,6 +17,7 @@ from ..geometry._geometry import Geometry
 from ..guide._guide import GuideSettings
 from ..problem._model import Model
 from ..problem._options import Options
+from ..problem._problem import Problem
 from ..solvers._landmarks import CELLS
 from ..solvers.pot._sinkhorn import SINKHORN_METHODS
 
@@ -25,8 +26,10 @@ _DENSE_UP_TO = 2**25  # pairs; where the route is left to the package, more go b
 _DENSE_BYTES = 80  # of a pair, that such a dense route needs with its last plan
 _AUTOMATIC_TOL = 1e-4  # of a lazy route that the caller did not ask for
 _LANDMARK_ACCURACY = 1e-4  # of G, far below the error that the cells make
-_LAZY_POINT_BYTES = 4000  # of the samples, shortlists and vectors that a lazy solver holds
+_LAZY_POINT_BYTES = 5500  # of the samples, shortlists and vectors that a lazy solver holds
 _LANDMARK_POINT_BYTES = 400
+# Copies of the cost that a method needs beyond the accelerated solver's. They are POT's own.
+_MORE_COPIES = {"emd": 2, "pot": 14} | dict.fromkeys(SINKHORN_METHODS, 5)
 
 
 def methods_for(reg: float, balanced: bool, quadratic: bool, lazy: bool) -> tuple[str, ...]:
@@ -45,6 +48,15 @@ def choose_method(options: Options, balanced: bool, quadratic: bool) -> Options:
     context = f" for this {kind} " + ("with reg > 0" if options.reg else "without reg")
     method = read_choice("method", options.method, ("auto", *methods), context)
     return replace(options, method=methods[0] if method == "auto" else method)
+
+
+def require_room_for_method(problem: Problem, method: str) -> None:
+    """For a dense problem, whose reader has counted the accelerated solver's needs."""
+    shape, more = problem.costs[0].cost.shape, _MORE_COPIES.get(method, 0) + len(problem.costs) - 1
+    if problem.structures:
+        require_gromov(shape, more_copies=more)
+    else:
+        require_dense("A dense solver", shape, SOLVER_COPIES + more)
 
 
 def choose_route(
@@ -127,6 +139,7 @@ def _require_room(
 ) -> None:
     (m, n), traced = (len(source), len(target)), source.traced or target.traced
     beside = 0.0 if guide is None else guide.memory(source, target, count, options.lazy)
+    more = _MORE_COPIES.get(options.method, 0)
     if model.name != "rl":  # copies of the points, as the factors of their distances
         beside += sum(side.bytes_for_factors() for side in (source, target))
     if options.lazy:
@@ -138,8 +151,8 @@ def _require_room(
         remedy = "Use fewer rows, features or keypoints."
         require_memory(f"A lazy solver on {m:,} x {n:,} points", beside, remedy)
     elif model.name == "gw":
-        require_gromov((m, n), traced, beside / (8 * m * n) + 1 + m / n + n / m)
+        require_gromov((m, n), traced, beside / (8 * m * n) + 1 + m / n + n / m + more)
     else:
         matrices = 2 if model.name == "kp" else 1
         copies = SOLVER_COPIES + 2 * matrices - 1 + AUTOGRAD_COPIES * traced * matrices
-        require_dense("A dense solver", (m, n), copies + beside / (8 * m * n))
+        require_dense("A dense solver", (m, n), copies + more + beside / (8 * m * n))

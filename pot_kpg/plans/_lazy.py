@@ -119,7 +119,10 @@ class LazyPlan(Stored, Plan, LazyTensor):
             factor * self.left, self.core, self.right, factor * self.pinned, sums, negentropy
         )
 
-    __rmul__ = scaled = __mul__
+    __rmul__ = __mul__
+
+    def scaled(self, factor: float) -> "LazyPlan":
+        return self * factor
 
     def embedded(self, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> "LazyPlan":
         places = (

@@ -29,6 +29,7 @@ class StreamedKernel(Kernel):
     """
 
     cost: FactoredCost
+    _err: float  # the lowest since the last rebuild
     slow = True
 
     def __init__(self, cost: Any, rows: Marginal, columns: Marginal, options: Options) -> None:

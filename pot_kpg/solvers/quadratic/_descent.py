@@ -175,24 +175,6 @@ class Descent:
             self._record(self._value())
 
 
-def _entropic_steps(self) -> None:
-    """The iteration of POT's entropic GW, with the step cut short where it would overshoot."""
-    reg, mass = self._options.reg, self.plan.sum()
-    while True:
-        target = self._aim(self.bend + self._objective.linear)
-        delta = target - self.plan
-        self._stationary = np.abs(delta).sum() <= self._options.tol * mass
-        if self._stationary or self._exhausted or not self._target.converged:
-            break
-        change = self._objective.bend(delta)
-        length = _entropic_step(self.plan, target, np.vdot(change, delta) / reg)
-        self.plan = (1 - length) * self.plan + length * target
-        self.bend += length * change
-        self._record(self._value())
-    # With entropy, the gap is reg times the KL divergence from the linear problem's plan.
-    self.gap = reg * max(float(np.vdot(self.plan, _log(self.plan) - _log(target))), 0.0)
-
-
 def _entropic_step(plan: np.ndarray, target: np.ndarray, curvature: float) -> float:
     """The exact line search. It follows the slope, because values cancel near the end."""
     if curvature <= 0:
