@@ -95,7 +95,10 @@ def test_every_method_gives_one_plan_and_takes_its_warm_start(method, seed):
     assert_allclose(P, kpg.kpg_rl(*p.args, **options)[0], atol=1e-8 * p.a.sum())
     again, warm = kpg.kpg_rl(*p.args, method=method, warmstart=(log["u"], log["v"]), **options)
     assert_allclose(again, P, atol=1e-8 * p.a.sum())
-    assert warm["niter"] <= log["niter"]
+    if method == "sinkhorn_epsilon_scaling":  # it counts its stages, which no start shortens
+        assert warm["niter"] <= log["niter"]
+    else:
+        assert warm["niter"] <= log["niter"] / 10
     assert kpg.kpg_rl(*p.args, warmstart=(log["u"], log["v"]), **options)[1]["niter"] <= 3
 
 

@@ -18,6 +18,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import pot_kpg as kpg
 from pot_kpg import KeypointClassifier, KeypointTransport, OpenSetKeypointClassifier
+from pot_kpg.base._arrays import read_points
 from pot_kpg.geometry._neighbours import NeighbourGraph
 
 NAMES = np.array(["ant", "bee", "cat", "dog"])
@@ -57,7 +58,8 @@ class _PairedWithItself(KeypointTransport):
     """scikit-learn's checks know only X and y."""
 
     def fit(self, X, y=None):
-        return super().fit(X, Xt=X, K=[])
+        count = 0 if self.model == "kp" else min(read_points("X", X).shape[0], 3)
+        return super().fit(X, Xt=X, K=[(k, k) for k in range(count)])
 
     def fit_transform(self, X, y=None):
         return self.fit(X).transform(X)
@@ -75,7 +77,12 @@ def _inapplicable(estimator):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @parametrize_with_checks(
-    [KeypointClassifier(), OpenSetKeypointClassifier(), _PairedWithItself(model="kp")],
+    [
+        KeypointClassifier(),
+        OpenSetKeypointClassifier(),
+        _PairedWithItself(),
+        _PairedWithItself(model="kp"),
+    ],
     expected_failed_checks=_inapplicable,
 )
 def test_scikit_learn_checks(estimator, check):
@@ -170,9 +177,11 @@ def test_a_related_source_helps_with_100_classes_and_another_does_no_harm():
 
 def hard_case(kind):
     rng = np.random.default_rng(0)
-    if kind == "text":
+    if kind in ("text", "counts"):
         yt, topics = rng.permutation(400) % 4, rng.dirichlet(np.full(2000, 0.05), 4)
         counts = [rng.multinomial(rng.integers(20, 200), topics[c]) for c in yt]
+        if kind == "counts":
+            return scipy.sparse.csr_array(np.array(counts)), yt
         return TfidfTransformer().fit_transform(counts), yt
     if kind in ("line", "pieces"):
         centres = [[0], [10], [20], [30]] if kind == "line" else 100 * np.eye(4)
@@ -183,19 +192,34 @@ def hard_case(kind):
     return D.Xt * np.where(np.arange(120) == 119, float(kind), 1)[:, None], D.yt
 
 
-@pytest.mark.parametrize("kind", ["30", "1e9", "text", "line", "pieces", "copies"])
+HARD_CASES = ["30", "1e9", "text", "line", "pieces", "copies"]
+RAW_COUNTS = pytest.mark.xfail(strict=True, reason="on raw word counts G gets 0.94 of the classes")
+
+
+@pytest.mark.parametrize("kind", [*HARD_CASES, "counts"])
+def test_the_classifier_survives(kind):
+    Xt, yt = hard_case(kind)
+    assert KeypointClassifier().fit(Xt, few_labels(yt), source=D.source).score(Xt, yt) > 0.95
+
+
+@pytest.mark.parametrize("kind", [*HARD_CASES, pytest.param("counts", marks=RAW_COUNTS)])
 def test_the_diffusion_relation_survives(kind):
     Xt, yt = hard_case(kind)
-    y = few_labels(yt)
-    assert KeypointClassifier().fit(Xt, y, source=D.source).score(Xt, yt) > 0.95
     K = np.column_stack([D.K[:, 0], np.unique(yt, return_index=True)[1]])
     G = kpg.guiding_matrix(D.Xs, Xt, K, relation="diffusion")
     assert np.mean(D.ys[G.argmin(0)] == yt) > 0.95
 
 
-@pytest.mark.parametrize("model", [KeypointClassifier(), OpenSetKeypointClassifier(0)], ids=repr)
+@pytest.mark.parametrize(
+    "model",
+    [KeypointClassifier(), OpenSetKeypointClassifier(), OpenSetKeypointClassifier(0)],
+    ids=repr,
+)
 @pytest.mark.parametrize("sizes", [[270, 30], [285, 15], [200, 20, 20]])
-def test_separate_classes_of_very_unequal_size(model, sizes):
+def test_separate_classes_of_very_unequal_size(model, sizes, request):
+    if sizes == [285, 15] and getattr(model, "unknown_fraction", None) == "auto":
+        reason = "most of the large class is taken for unknown: the score is 0.28"
+        request.applymarker(pytest.mark.xfail(strict=True, reason=reason))
     X, y = make_blobs(sizes, centers=20 * np.eye(5)[: len(sizes)], random_state=0)
     assert clone(model).fit(X, few_labels(y)).score(X, y) > 0.95
 
@@ -209,7 +233,7 @@ def test_a_small_far_cluster_stays_apart(distance, form):
     assert np.mean(model.transduction_ == truth) > 0.97
 
 
-def test_pieces_without_a_label_are_the_unknown_fraction():
+def test_components_without_a_label_are_the_unknown_fraction():
     X, y = make_blobs([270, 30, 100], centers=20 * np.eye(5)[:3], random_state=0)
     for rows, expected in ((y < 2, 0), (y < 3, 100 / 398)):
         model = OpenSetKeypointClassifier().fit(X[rows], few_labels(np.where(y < 2, y, -1)[rows]))

@@ -1,3 +1,6 @@
+import operator
+from unittest import mock
+
 import numpy as np
 import ot
 import pytest
@@ -6,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import pot_kpg as kpg
 from pot_kpg import reference
+from pot_kpg.solvers.quadratic._descent import Descent
 
 KINDS = ["points", "directed", "graph"]
 
@@ -62,11 +66,24 @@ def test_without_keypoints_it_is_pot(seed, kind):
     a, b = (w / w.sum() for w in (rng.random(9) + 0.2, rng.random(7) + 0.2))
     (C1, C2), G = structures(rng, 9, 7, kind), rng.random((9, 7))
     args = a, b, C1, C2, G, []
+
+    def is_fixed_point(P, reg):
+        gradient = (gradient_by_definition(C1, C2, P) + G) / 2
+        return np.allclose(ot.sinkhorn(a, b, gradient, reg), P, atol=1e-6)
+
     for G0 in (None, ot.emd(a, b, rng.random((9, 7)))):
         expected = ot.gromov.fused_gromov_wasserstein(G, C1, C2, a, b, alpha=0.7, G0=G0)
         assert_allclose(kpg.kpg_rl_gw(*args, alpha=0.7, G0=G0), expected, atol=1e-4)
-    expected = ot.gromov.entropic_fused_gromov_wasserstein(G, C1, C2, a, b, epsilon=1.0)
-    assert_allclose(kpg.kpg_rl_gw(*args, reg=1.0), expected, atol=1e-7)
+    for reg in (0.3, 1.0):
+        expected = ot.gromov.entropic_fused_gromov_wasserstein(
+            G, C1, C2, a, b, epsilon=reg, max_iter=150
+        )
+        P = kpg.kpg_rl_gw(*args, reg=reg)
+        if (seed, kind, reg) == (3, "directed", 0.3):
+            # POT's full steps oscillate here, so its plan is no stationary point to agree with.
+            assert not is_fixed_point(expected, reg) and is_fixed_point(P, reg)
+        else:
+            assert_allclose(P, expected, atol=1e-7)
     expected = ot.gromov.partial_fused_gromov_wasserstein(G, C1, C2, a, b, m=0.6)
     assert_allclose(kpg.partial_kpg_rl_gw(*args, 0.6), expected, atol=1e-4)
     expected = ot.gromov.entropic_partial_gromov_wasserstein(
@@ -141,9 +158,9 @@ def test_running_out_of_steps_is_reported(rng, reg):
 
 def test_a_huge_finite_wall_is_a_mask(rng):
     args, G = ([], [], *structures(rng, 15, 15)), rng.random((15, 15)) / 50
-    closed = rng.random(G.shape) < 0.2
-    P, log = kpg.kpg_rl_gw(*args, np.where(closed, 1e30, G), [], log=True)
-    assert not P[closed].any() and log["gap"] < 1e-10
+    forbidden = rng.random(G.shape) < 0.2
+    P, log = kpg.kpg_rl_gw(*args, np.where(forbidden, 1e30, G), [], log=True)
+    assert not P[forbidden].any() and log["gap"] < 1e-10
     assert_allclose(log["loss"][-1], log["cost"])
 
 
@@ -157,3 +174,84 @@ def test_large_structures_of_low_and_of_full_rank(rng, metric):
     expected = ot.gromov.fused_gromov_wasserstein2(G, C1, C2, alpha=0.99, tol_abs=0)
     assert_coupling(P, a, a, [])
     assert_allclose(log["cost"], expected, rtol=1e-6)
+
+
+POT_FORMS = {  # the options, and the solver of POT's that they lead to
+    "balanced": ({}, "gromov.fused_gromov_wasserstein"),
+    "masked": ({"mask": True}, "optim.generic_conditional_gradient"),
+    "partial": ({"m": True}, "optim.generic_conditional_gradient"),
+    "partial and masked": ({"m": True, "mask": True}, "optim.generic_conditional_gradient"),
+    "entropic": ({"reg": True}, "gromov.entropic_fused_gromov_wasserstein"),
+    "entropic and masked": (
+        {"reg": True, "mask": True},
+        "gromov.entropic_fused_gromov_wasserstein",
+    ),
+}
+
+
+@pytest.mark.parametrize("form", POT_FORMS)
+@pytest.mark.parametrize("seed", [0, 2, 3, 10, 22])
+def test_pots_solvers_reach_stationary_points_of_the_same_problem(seed, form, monkeypatch):
+    """The weights are unequal, and their total is 1e-3, 1 or 50.
+
+    On about a fifth of the directed problems POT zigzags or oscillates. The next test has two.
+    """
+    asked, path = POT_FORMS[form]
+    p = draw(seed, size=14, masked="mask" in asked)
+    C1, C2 = structures(p.rng, *p.G.shape, KINDS[seed % 3])
+    alpha, mass = [0.5, 1, 0.9, 0.2][seed % 4], p.a.sum()
+    args, options = (p.a, p.b, C1, C2, p.G, p.K), {"mask": p.mask}
+    solve, linear = kpg.kpg_rl_gw, reference.kpg_rl
+    if "reg" in asked:
+        options["reg"] = 0.3 * (1 + mass)
+    if "m" in asked:
+        options["m"] = min(0.6 * sum(max(p.a[i], p.b[j]) for i, j in p.K) + 0.4 * mass, mass)
+        solve, linear = kpg.partial_kpg_rl_gw, reference.partial_kpg_rl
+    spy = mock.Mock(wraps=operator.attrgetter(path)(ot))
+    monkeypatch.setattr(f"ot.{path}", spy)
+    monkeypatch.setattr(Descent, "run", None)  # our own steps must not finish the work
+    P, log = solve(*args, alpha=alpha, method="pot", log=True, **options)
+    assert spy.called and log["converged"]
+    if "m" in asked:
+        assert_partial_coupling(P, p.a, p.b, p.K, options["m"], p.mask)
+    else:
+        assert_coupling(P, p.a, p.b, p.K, p.mask)
+    size = mass * (1 + mass)
+    cost = alpha * gw_by_definition(C1, C2, P) + (1 - alpha) * np.sum(P * p.G)
+    assert_allclose(log["cost"], cost, atol=1e-12 * size)
+    gradient = alpha * gradient_by_definition(C1, C2, P) + (1 - alpha) * p.G
+    target = linear(p.a, p.b, None, gradient, p.K, **options)
+    if "reg" in asked:
+        assert_allclose(P, target, atol=1e-4 * mass)
+    else:
+        assert np.sum(gradient * (P - target)) <= 1e-8 * size
+    monkeypatch.undo()
+    assert_allclose(solve(*args, alpha=alpha, G0=P, **options), P, atol=1e-6 * mass)
+
+
+@pytest.mark.parametrize("entropic", [False, True])
+def test_where_pot_does_not_converge_it_says_so_and_the_default_does(entropic):
+    p = draw(16, size=14, masked=False)
+    args = p.a, p.b, *structures(p.rng, *p.G.shape, "directed"), p.G, p.K
+    options = {"reg": 0.3 * (1 + p.a.sum()) * entropic, "log": True}
+    with pytest.warns(kpg.ConvergenceWarning, match='gap.*method="auto"'):
+        assert not kpg.kpg_rl_gw(*args, method="pot", numItermax=100, **options)[1]["converged"]
+    assert kpg.kpg_rl_gw(*args, **options)[1]["converged"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"reg": 0.005}, {"mask": 1 - np.eye(30)[::-1]}],
+    ids=["exact", "entropic", "masked"],
+)
+def test_pot_stopping_early_is_reported(rng, options):
+    args = [], [], *structures(rng, 30, 30), np.zeros((30, 30)), [(0, 0)]
+    with pytest.warns(kpg.ConvergenceWarning, match="gap"):
+        _, log = kpg.kpg_rl_gw(*args, method="pot", numItermax=1, log=True, **options)
+    assert not log["converged"]
+
+
+def test_pot_has_no_entropic_partial_form(rng):
+    args = [], [], *structures(rng, 5, 5), np.zeros((5, 5)), []
+    with pytest.raises(ValueError, match="method must be one of.*got 'pot'"):
+        kpg.partial_kpg_rl_gw(*args, 0.5, reg=0.1, method="pot")

@@ -22,13 +22,24 @@ def test_suggestions_cover_the_clusters_that_have_no_keypoint():
         kpg.suggest_keypoints(np.repeat(X[:3], 5, axis=0), 4)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_audit_finds_a_corrupted_fifth(seed):
+def audit_of_five_wrong_pairs(seed):
     rng = np.random.default_rng(seed)
     Xs = rng.normal(size=(200, 6))
     K = [(k, 100 + k if k < 5 else k) for k in range(25)]
-    scores = kpg.audit_keypoints(Xs, np.tanh(Xs @ rng.normal(size=(6, 30)) / 3), K)
-    assert roc_auc_score(np.arange(25) < 5, scores) > 0.95
+    return kpg.audit_keypoints(Xs, np.tanh(Xs @ rng.normal(size=(6, 30)) / 3), K)
+
+
+ONE_IS_MISSED = pytest.mark.xfail(strict=True, reason="a wrong pair ranks behind a right one")
+
+
+@pytest.mark.parametrize("seed", [0, 1, pytest.param(2, marks=ONE_IS_MISSED)])
+def test_the_audit_finds_a_corrupted_fifth(seed):
+    assert set(np.argsort(audit_of_five_wrong_pairs(seed))[-5:]) == set(range(5))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_audit_ranks_wrong_pairs_high(seed):
+    assert roc_auc_score(np.arange(25) < 5, audit_of_five_wrong_pairs(seed)) > 0.95
 
 
 def test_foscttm_by_definition(rng):

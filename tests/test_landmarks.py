@@ -44,6 +44,13 @@ def test_the_entropy_is_that_of_the_whole_plan(data):
     assert_allclose(near.value - best.value, 0.01 * divergence, rtol=0.02)
 
 
+@pytest.mark.xfail(strict=True, reason="landmarks factor G to 1e-4 even where each point is a cell")
+def test_few_points_are_not_approximated():
+    data = two_views(60, 50)
+    near = kpg.solve_sample(*data.args, reg=0.01, method="landmarks")
+    assert_allclose(near.lazy_plan[:], kpg.solve_sample(*data.args, reg=0.01).plan, atol=1e-7)
+
+
 def test_few_points_have_a_cell_each():
     args, options = two_views(60, 50).args, {"reg": 0.01, "divergence": "kl_st"}
     near = kpg.solve_sample(*args, method="landmarks", **options)

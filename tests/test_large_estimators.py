@@ -1,6 +1,7 @@
 """Past a size, the estimators go block by block, and give what they would have given."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -18,10 +19,20 @@ LABELS = np.where(np.isin(np.arange(600), DATA.K[:, 1]), DATA.yt, -1)
 def both(monkeypatch):
     """Calls a function as on small data, and as on large."""
 
+    lazy, choose = [], _route.choose_method
+
+    def watch(options, *rest):
+        lazy.append(options.lazy)
+        return choose(options, *rest)
+
     def call(function):
-        dense = function()
+        monkeypatch.setattr(_route, "choose_method", watch)
+        small = function()
+        assert not any(lazy)
         monkeypatch.setattr(_route, "_DENSE_UP_TO", 0)
-        return dense, function()
+        large = function()
+        assert any(lazy), "both runs took the same route"
+        return small, large
 
     return call
 
@@ -39,18 +50,23 @@ def test_transport(both, known, options):
     assert_allclose(lazy.transform_labels(DATA.ys), dense.transform_labels(DATA.ys), atol=0.02)
 
 
-@pytest.mark.parametrize(
-    "estimator",
-    [
-        kpg.KeypointClassifier(relation="softmax"),
-        kpg.OpenSetKeypointClassifier(unknown_fraction=0.2),
-    ],
-    ids=repr,
-)
-def test_classifiers(both, estimator):
-    source = DATA.Xs, DATA.ys
+def test_the_softmax_classifier(both):
+    estimator, source = kpg.KeypointClassifier(relation="softmax"), (DATA.Xs, DATA.ys)
     dense, lazy = both(lambda: estimator.fit(DATA.Xt, LABELS, source=source).predict(DATA.Xt))
     assert np.mean(dense == lazy) > 0.98
+
+
+def test_the_open_set_classifier_holds_no_matrix_of_pairs(rng):
+    """It transports rows to classes, so its one route has to serve every size."""
+    truth = np.arange(8000) % 4
+    X = rng.normal(size=(8000, 4)) + 6 * np.eye(4)[truth]
+    truth[truth == 3] = -1
+    y, source = np.where(np.arange(8000) < 8, truth, -1), (X[truth >= 0], truth[truth >= 0])
+    tracemalloc.start()
+    model = kpg.OpenSetKeypointClassifier(0.25).fit(X, y, source=source)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8000**2 and np.mean(model.transduction_ == truth) > 0.95
 
 
 def test_little_memory_also_leads_to_the_lazy_route(monkeypatch):

@@ -86,6 +86,12 @@ def test_rows_of_very_different_scale_add_up_in_float32():
     assert result.log["niter"] < 15 and np.abs(result.marginal_b - 1 / 600).sum() < 1e-4
 
 
+def test_a_plan_that_float32_got_wrong_is_finished_in_float64(data, monkeypatch):
+    monkeypatch.setattr(_streaming, "_FLOAT32", 1e-16)  # trusts float32 far too long
+    P = kpg.solve_sample(*data.args, reg=0.01, lazy=True).lazy_plan[:]
+    assert_coupling(P, data.a, data.b, data.K)
+
+
 @pytest.mark.parametrize("tol", [1e-9, 3e-6], ids=["stalls", "believes it is done"])
 def test_what_float32_cannot_do_is_finished_in_float64(data, tol, monkeypatch):
     monkeypatch.setattr(_streaming, "_FLOAT32", 1e-16)  # trusts float32 far too long
