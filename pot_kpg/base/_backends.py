@@ -30,9 +30,15 @@ def is_tensor(array: Array) -> bool:
 
 def float_bits(array: Array) -> int:
     """The width of an array's floats; 64 for all that holds none. Of a frame, the widest."""
-    dtypes = [array.dtype] if hasattr(array, "dtype") else getattr(array, "dtypes", ())
-    names = (str(dtype).lower() for dtype in dtypes)
-    return max((next((b for b in (16, 32) if f"float{b}" in n), 64) for n in names), default=64)
+    if hasattr(array, "dtype"):
+        return _bits(array.dtype)
+    return max(map(_bits, getattr(array, "dtypes", ())), default=64)
+
+
+def _bits(dtype: Any) -> int:
+    if isinstance(dtype, np.dtype) and dtype.kind == "f":  # its name is slow to get
+        return min(8 * dtype.itemsize, 64)
+    return next((bits for bits in (16, 32) if f"float{bits}" in str(dtype).lower()), 64)
 
 
 def is_traced(array: Array) -> bool:

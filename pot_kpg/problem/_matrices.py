@@ -101,7 +101,7 @@ def read_cost(
     check_shape(name, tuple(values.shape), shape)
     traced = sum(is_traced(array) and array.ndim == 2 for array in (given, *beside))
     copies = SOLVER_COPIES + AUTOGRAD_COPIES * traced + 2 * (shape is not None)
-    copies += 0 if float_bits(given) == 64 and "float64" in str(values.dtype) else 1
+    copies += float_bits(values) < 64 or not (stays or values.dtype == np.float64)
     require_dense("A dense solver", values.shape, copies)
     if max(map(abs, extremes(name, values))) <= _LARGEST_COST:
         return Term(name, given, DenseCost(values, name))
