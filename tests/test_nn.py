@@ -308,3 +308,19 @@ pot_kpg.nn
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert run.stdout == "True\n" and "pot_kpg[torch]" in run.stderr
+
+
+def test_the_threshold_decides_the_edges():
+    x = torch.tensor([[[1.0, 0], [0.6, 0.8]]])  # a cosine of 0.6, against one of 0
+    for threshold, edge in ((0.2, 0.4), (0.7, 0)):
+        value = GOTLoss(0, threshold=threshold)(x, torch.eye(2)[None])
+        assert value.item() == pytest.approx(edge**2 / 2, abs=1e-4)
+
+
+def test_rho_is_that_of_the_guiding_matrix():
+    xs, ys, xt, logits = batch()
+    loss = KeypointLoss(4, mass=1, alpha=0, rho=0.3)
+    value = loss(xs, ys, xt, logits)
+    source, target = torch.cat([loss.centres[0, :3], xs]), torch.cat([loss.centres[1, :3], xt])
+    G = kpg.guiding_matrix(source, target, [(0, 0), (1, 1), (2, 2)], rho=0.3)[3:, 3:]
+    assert value.item() == pytest.approx(ot.emd2([], [], G.detach().numpy()))

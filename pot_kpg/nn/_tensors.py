@@ -33,5 +33,6 @@ def widen(*tensors: Tensor) -> list[Tensor]:
 def full_precision(tensor: Tensor) -> AbstractContextManager:
     """Suspend autocast on the tensor's device."""
     kind = tensor.device.type
-    available = torch.amp.is_autocast_available(kind)
+    # The compiler of torch 2.4 cannot trace the question, so the usual devices go without it.
+    available = kind in ("cpu", "cuda") or torch.amp.is_autocast_available(kind)
     return torch.autocast(kind, enabled=False) if available else nullcontext()
