@@ -17,8 +17,12 @@ from .base._stored import _restore  # noqa: F401  (pickles call it)
 from .estimators._classifiers import KeypointClassifier, OpenSetKeypointClassifier
 from .estimators._keypoints import audit_keypoints, suggest_keypoints
 from .estimators._transport import KeypointTransport
+from .geometry._graph import Graph
+from .geometry._mesh import Mesh
 from .got._got import graph_ot
 from .got._ipot import ipot
+from .matching._match import match
+from .matching._matching import Matching
 from .models._barycentric import barycentric_map
 from .models._guiding import guiding_matrix
 from .models._kpg_rl import kpg_rl, kpg_rl2, kpg_rl_kp, kpg_rl_kp2
@@ -36,9 +40,12 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ConvergenceWarning",
+    "Graph",
     "InfeasibleError",
     "KeypointClassifier",
     "KeypointTransport",
+    "Matching",
+    "Mesh",
     "OpenSetKeypointClassifier",
     "TooLargeError",
     "audit_keypoints",
@@ -53,6 +60,7 @@ __all__ = [
     "kpg_rl_gw2",
     "kpg_rl_kp",
     "kpg_rl_kp2",
+    "match",
     "partial_kpg_rl",
     "partial_kpg_rl2",
     "partial_kpg_rl_gw",

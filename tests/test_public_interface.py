@@ -43,6 +43,17 @@ SIGNATURES = {
     "ipot": f"a, b, M, *, beta=0.5, {RUN}",
     "graph_ot": "Xs, Xt, a=None, b=None, *, lam=0.5, shared=True, threshold=0.1, K=None, "
     "guidance=0.5, projections=None, reg=None, max_iter=None, tol=None",
+    "match": "source, target, K=(), *, labels=None, common=None, exclude=(), by=None, "
+    "random_state=0, verbose=False",
+    "Graph": "adjacency",
+    "Mesh": "vertices, faces",
+    "Matching.candidates": "self, k",
+    "Matching.transfer": "self, values, nearest=False",
+    "Matching.transfer_labels": "self, ys",
+    "Matching.transform": "self, X",
+    "Matching.affine_map": "self",
+    "Matching.to_frame": "self, top=1, one_to_one=False",
+    "Matching.suggest": "self, n",
     "audit_keypoints": "Xs, Xt, K",
     "suggest_keypoints": "X, budget, *, chosen=()",
     "KeypointClassifier": "*, relation='diffusion', classifier=None, reg='auto', rho=0.1, "
@@ -115,7 +126,7 @@ def test_the_signature_holds(name):
 
 @pytest.mark.parametrize("module", ["", "nn", "plot", "reference", "metrics", "datasets"])
 def test_the_exported_names_are_those_held_here(module):
-    places = [name.rpartition(".") for name in SIGNATURES | EXCEPTIONS]
+    places = [name.rpartition(".") for name in [*SIGNATURES, *EXCEPTIONS, "Matching"]]
     exported = (getattr(kpg, module) if module else kpg).__all__
     assert set(exported) == {name for owner, _, name in places if owner == module}
 

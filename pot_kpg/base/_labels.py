@@ -97,6 +97,21 @@ def read_labels(
     return Labels(name, labelled, values, marked)
 
 
+def shared_codes(sides: list[Labels]) -> tuple[list[np.ndarray], np.ndarray]:
+    """For each side, each row's place among the classes of all, or -1; and those classes."""
+    given = [side.values for side in sides if len(side.values)]
+    if len({values.dtype.kind == "U" for values in given}) > 1:
+        first, second = (side.name for side in sides)
+        raise ValueError(
+            f"One of {first} and {second} holds strings and the other numbers. Use one type."
+        )
+    classes = np.unique(np.concatenate(given or [np.empty(0)]))
+    codes = [np.full(len(side.labelled), -1) for side in sides]
+    for code, side in zip(codes, sides, strict=True):
+        code[side.labelled] = np.searchsorted(classes, side.values)
+    return codes, classes
+
+
 def read_classes(
     name: str, y: Array, size: int, names: Names = None
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -119,6 +134,15 @@ def read_values(name: str, values: Array, size: int, names: Names = None) -> np.
         )
     refuse_entries(name, values, np.isinf(values), "finite values, or NaN where one is missing")
     return values
+
+
+def is_missing(values: np.ndarray) -> np.ndarray:
+    """Where an array holds None, NaN or one of pandas' marks."""
+    if values.dtype != object:
+        return values != values
+    return (
+        np.frompyfunc(lambda x: not isinstance(x, str) and _text(x) in _MISSING, 1, 1)(values) > 0
+    )
 
 
 def is_continuous(name: str, values: Array) -> bool:

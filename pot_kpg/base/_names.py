@@ -2,6 +2,8 @@
 
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from ._backends import Array
 from ._errors import warn
 
@@ -41,3 +43,16 @@ def aligned(name: str, values: Array, rows: Names, columns: Names = None) -> Arr
                 f"data's names in another order: it {cause}. Reindex it, or pass {name}.to_numpy()."
             )
     return values
+
+
+def like_pandas(given: Any, values: np.ndarray, names: Names, same_dtype: bool = False) -> Any:
+    """The values on other rows, as a Series or a frame if the `given` ones were."""
+    if not hasattr(getattr(given, "index", None), "get_indexer"):
+        return values
+    import pandas
+
+    if values.ndim == 1:
+        found = pandas.Series(values, names, name=getattr(given, "name", None))
+    else:
+        found = pandas.DataFrame(values, names, given.columns)
+    return found.astype(given.dtypes) if same_dtype and given.ndim == found.ndim else found

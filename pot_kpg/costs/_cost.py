@@ -48,6 +48,13 @@ class Cost(ABC):
     def over_maximum(self, passes: Any = None) -> Self:
         """The cost divided by its largest entry, unless that is 0."""
 
+    @abstractmethod
+    def working_matrix(self, rows: np.ndarray, columns: np.ndarray, candidates: int | None) -> Any:
+        """A dense or CSR copy of a part, in the cost's own dtype, for a solver to overwrite.
+
+        With `candidates`, factors list only that many of the cheapest pairs of each row and column.
+        """
+
     def toarray(self) -> np.ndarray:
         return self.rows(slice(None))
 

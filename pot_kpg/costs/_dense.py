@@ -41,6 +41,9 @@ class DenseCost(Cost):
     def take(self, rows: np.ndarray, columns: np.ndarray) -> "DenseCost":
         return DenseCost(submatrix(self._host, rows, columns))
 
+    def working_matrix(self, rows: np.ndarray, columns: np.ndarray, candidates: int | None) -> Any:
+        return submatrix(self.values, rows, columns)
+
     def affine(self, scale: float = 1.0, shift: float = 0.0) -> "DenseCost":
         values = scale * self._host
         if shift:

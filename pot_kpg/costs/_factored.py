@@ -7,6 +7,7 @@ import numpy as np
 
 from ..base._indices import slices
 from ..base._stored import Stored
+from ._candidates import candidate_list
 from ._cost import Cost, Fill
 from ._extremes import largest_entry
 from ._placement import Passes
@@ -49,12 +50,17 @@ class FactoredCost(Stored, Cost):
     def take(self, rows: Any, columns: Any) -> "FactoredCost":
         return FactoredCost(self.left[rows], self.right[columns])
 
+    def working_matrix(self, rows: np.ndarray, columns: np.ndarray, candidates: int | None) -> Any:
+        part = self.take(rows, columns)
+        return part.toarray() if candidates is None else candidate_list(part, candidates)
+
     def affine(self, scale: float = 1.0, shift: float = 0.0) -> "FactoredCost":
         (m, n), scaled = self.shape, FactoredCost(scale * self.left, self.right)
         return scaled + FactoredCost(np.full((m, 1), shift), np.ones((n, 1))) if shift else scaled
 
     def __add__(self, other: "FactoredCost") -> "FactoredCost":
-        left, right = np.hstack([self.left, other.left]), np.hstack([self.right, other.right])
+        left = np.hstack([self.left, other.left], dtype=self.left.dtype)
+        right = np.hstack([self.right, other.right], dtype=self.right.dtype)
         return FactoredCost(left, right)
 
     def over_maximum(self, passes: Any = None) -> "FactoredCost":

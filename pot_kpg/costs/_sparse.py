@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from ..base._entries import restricted
 from ._cost import Cost
 
 
@@ -45,6 +46,9 @@ class SparseCost(Cost):
 
     def take(self, rows: np.ndarray, columns: np.ndarray) -> "SparseCost":
         return SparseCost(self.matrix[rows][:, columns])
+
+    def working_matrix(self, rows: np.ndarray, columns: np.ndarray, candidates: int | None) -> Any:
+        return restricted(self.matrix, rows, columns)
 
     def affine(self, scale: float = 1.0, shift: float = 0.0) -> "SparseCost":
         return self._with(scale * self.matrix.data + shift)

@@ -7,8 +7,8 @@ import numpy as np
 from ..base._pairs import Pairs
 from ..costs._factored import FactoredCost
 from ..geometry._points import Points
-from ..geometry._scaling import unit_rows
 from ..guide._guide import read_guide_settings
+from ..matching._smooth import diffusion_guide
 from ..models._guided import Task, solve_with_relations
 from ..models._outcome import Outcome
 from ..models._route import lazy_if_large
@@ -28,11 +28,9 @@ def couple_by_pairs(
     if settings.guide is not None or not len(pairs.i):
         return _by_relations(task, settings)
     refinement = Refinement(task, settings.options)
-    first, second = (
-        unit_rows(side.neighbours.relation_to(points))
-        for side, points in zip((source, target), pairs, strict=True)
+    G = diffusion_guide(
+        source.neighbours.relation_to(pairs.i), target.neighbours.relation_to(pairs.j)
     )
-    G = FactoredCost.one_minus_product(first, second)
     return refinement.run(G, (source.basis, target.basis), _LEARNED, _doubts(source, target, pairs))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..base._limits import require_memory
 from ..costs._factored import FactoredCost
-from ..geometry._scaling import unit_rows
+from ..matching._smooth import turned_cost
 from ..models._guided import Task, factors_as_guide, solve_guided
 from ..models._outcome import Outcome
 from ..models._route import lazy_if_large
@@ -15,7 +15,6 @@ from ._settings import SMOOTH_REG
 
 _ROUNDS = 8  # after which the plan hardly changes
 _ROUGH_TOL = 1e-7
-_SHARPNESS = 0.3  # the power of an aligned axis's strength that weighs it
 
 
 class Refinement:
@@ -42,17 +41,12 @@ class Refinement:
         doubts: tuple[str, ...],
     ) -> Outcome:
         """`learned` is the weight of the bases' distance beside G."""
-        a, b = self._task.weights.a, self._task.weights.b
-        Zs, Zt = (Z - w @ Z / w.sum() for Z, w in zip(bases, (a, b), strict=True))
-        cost = G
+        cost, weights = G, (self._task.weights.a, self._task.weights.b)
         for step in range(_ROUNDS):
             options = replace(self._rough, reg=SMOOTH_REG * (1 if step else 2))
             plan = solve_guided(
                 self._rough_task, factors_as_guide(cost, options), options
             ).found.plan
-            U, strengths, Vt = np.linalg.svd(Zs.T @ (plan @ Zt) / a.sum(), full_matrices=False)
+            cost = turned_cost(bases, weights, plan, G, share=1 - learned)
             del plan  # before the next takes its room
-            weights = np.where(strengths > 1e-12, strengths, 0) ** _SHARPNESS
-            turned = unit_rows(Zs @ U * weights), unit_rows(Zt @ Vt.T * weights)
-            cost = FactoredCost.one_minus_product(*turned).affine(learned) + G.affine(1 - learned)
         return solve_guided(self._task, factors_as_guide(cost, self._final, doubts), self._final)

@@ -35,7 +35,7 @@ class Embedding(Stored):
         """X is a float64 array or sparse matrix."""
         self._unit = float(abs(X).max()) or 1.0
         with GLOBAL_STATE:
-            X = _draw_in_outliers(X[_distinct_rows(X)] / self._unit)
+            X = _draw_in_outliers(X[distinct_rows(X)[0]] / self._unit)
         self._centre, self._axes = np.asarray(X.mean(0)).ravel(), np.zeros((X.shape[1], 1))
         if abs(X.max(0) - X.min(0)).max() > 0:
             with GLOBAL_STATE:
@@ -56,17 +56,18 @@ class Embedding(Stored):
         return (X - self._centre) @ self._axes
 
 
-def _distinct_rows(X: Array) -> np.ndarray:
+def distinct_rows(X: Array) -> tuple[np.ndarray, np.ndarray]:
+    """The first of each set of identical rows, and each row's place among those."""
     if scipy.sparse.issparse(X):
         X = X.sorted_indices()
         X.eliminate_zeros()
-        parts = zip(
-            np.split(X.indices, X.indptr[1:-1]), np.split(X.data, X.indptr[1:-1]), strict=True
-        )
-        keys = [indices.tobytes() + values.tobytes() for indices, values in parts]
+        indices, values = (np.split(part, X.indptr[1:-1]) for part in (X.indices, X.data))
+        keys = (i.tobytes() + x.tobytes() for i, x in zip(indices, values, strict=True))
     else:
-        keys = [(row + 0.0).tobytes() for row in X]  # -0.0 is 0.0
-    return np.fromiter({key: row for row, key in enumerate(keys)}.values(), int)
+        keys = ((row + 0.0).tobytes() for row in X)  # -0.0 is 0.0
+    seen: dict[bytes, int] = {}
+    places = np.array([seen.setdefault(key, len(seen)) for key in keys])
+    return np.unique(places, return_index=True)[1], places
 
 
 def _draw_in_outliers(X: Array) -> Array:

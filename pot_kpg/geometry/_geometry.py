@@ -16,7 +16,7 @@ from ._neighbours import NeighbourGraph
 class Geometry(ABC):
     """One domain. Its distances are in units of the largest one, and in its own backend.
 
-    A new kind of domain gives `__len__` and `structure`, and overrides what it can do faster.
+    With `structure`, a kind of domain serves every guide. It overrides what it can do faster.
     """
 
     squared = False  # whether its distances are the squares of lengths

@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.neighbors import NearestNeighbors
 
 from ..base._backends import Array
+from ..base._entries import largest_in_rows, listed
 from ..base._stored import Stored
 from ..base._threads import GLOBAL_STATE
 from ._embedding import Embedding, embedding_bytes
@@ -60,6 +61,12 @@ class NeighbourGraph(Stored):
         W = (chosen * chosen.T).sqrt() + _ONE_WAY * (chosen + chosen.T)
         self._degrees = W.sum(1)[:, None]
         self._walk = scipy.sparse.csr_array(W * (_PERSISTENCE / self._degrees))
+
+    def links(self, count: int) -> scipy.sparse.csr_array:
+        """Each row's strongest links, to one row of each neighbouring node."""
+        strongest = largest_in_rows(self._walk, count)[self.node_of].tocoo()
+        size = len(self.node_of)
+        return listed(strongest.data, strongest.row, self.first_rows[strongest.col], (size, size))
 
     def pool(self, values: np.ndarray) -> np.ndarray:
         """From values on the rows to their means on the nodes."""

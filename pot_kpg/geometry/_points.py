@@ -15,6 +15,7 @@ from ..base._names import Names
 from ..base._sparse import is_sparse
 from ..costs._dense import DenseCost
 from ..costs._placement import Passes
+from ._components import MOST_AXES, Components
 from ._cosines import directions
 from ._diameter import farthest_pair, largest_distance
 from ._distances import POWERS, distances, safe_units
@@ -45,6 +46,7 @@ class Points(Geometry):
     ) -> None:
         super().__init__(name, names)
         self.rows, self.metric, self._bits = rows, metric, bits
+        self.columns: Names = None
         self.squared, self.traced = metric == "sqeuclidean", is_traced(rows)
         self._farthest: dict[bool, Any] = {}  # by whether it was sampled
 
@@ -76,6 +78,10 @@ class Points(Geometry):
         )
 
     @cached_property
+    def components(self) -> Components:
+        return Components(self.rows if is_sparse(self.rows) else self.coordinates)
+
+    @cached_property
     def structure(self) -> Array:
         X = self._in_safe_units(self.coordinates) if self._is_euclidean else self.coordinates
         return DenseCost(self._checked_distances(X, X)).over_maximum().values
@@ -98,6 +104,12 @@ class Points(Geometry):
 
     def bytes_for_factors(self) -> float:
         return 8 * (5 + AUTOGRAD_COPIES * self.traced) * math.prod(self.rows.shape)
+
+    def bytes_for_components(self) -> float:
+        """One copy of the rows, as `components` holds them."""
+        n, d = self.rows.shape
+        stays_sparse = is_sparse(self.rows) and min(n, d) > 4 * MOST_AXES
+        return 12 * self.rows.nnz + 8 * MOST_AXES * d if stays_sparse else 8 * n * d
 
     def bytes_for_neighbours(self) -> float:
         return graph_bytes(self.rows)

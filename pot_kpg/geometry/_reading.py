@@ -6,10 +6,12 @@ import numpy as np
 
 from ..base._arrays import read_finite, read_points, read_sparse, refuse_entries
 from ..base._backends import Array, Output, float_bits, is_tensor, is_traced
-from ..base._names import row_names
+from ..base._names import column_names, row_names
 from ..base._scalars import read_sides
 from ..base._sparse import dense_tensor, is_sparse
 from ._geometry import Geometry
+from ._graph import Graph, Network
+from ._mesh import Mesh, Surface
 from ._metrics import Metric, read_metric
 from ._points import Points
 from ._precomputed import DistanceMatrix
@@ -26,6 +28,25 @@ def read_geometries(
 def read_table(name: str, X: Array) -> Points:
     """Points by scikit-learn's rules, for the estimators."""
     return Points(name, read_points(name, X), names=row_names(X), bits=float_bits(X))
+
+
+def read_domain(name: str, given: Any) -> Geometry:
+    """A graph, a mesh, or else a table of points."""
+    if hasattr(type(given), "is_directed"):
+        given = Graph(given)
+    if isinstance(given, Graph):
+        return Network(name, given)
+    if isinstance(given, Mesh):
+        return Surface(name, given)
+    names, columns = row_names(given), column_names(given)
+    if hasattr(type(given), "obs_names"):  # AnnData
+        names, given = given.obs_names.tolist(), given.X[:] if given.isbacked else given.X
+    points = _read(
+        name, given.detach() if hasattr(given, "detach") else given, "sqeuclidean", on_host=True
+    )
+    assert isinstance(points, Points)
+    points.names, points.columns = names, columns
+    return points
 
 
 def _read(name: str, X: Array, metric: Metric, on_host: bool) -> Geometry:

@@ -72,7 +72,10 @@ class DensePlan(MatrixPlan):
     def embedded(
         self, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]
     ) -> "DensePlan":
-        whole, has_row, has_column = np.zeros(shape), *(np.zeros(size, bool) for size in shape)
+        whole, has_row, has_column = (
+            np.zeros(shape, self.matrix.dtype),
+            *(np.zeros(size, bool) for size in shape),
+        )
         has_row[rows] = has_column[columns] = True
         # NumPy scatters by a mask twice as fast as by two lists of indices.
         whole[np.outer(has_row, has_column)] = self.matrix.ravel()
@@ -100,9 +103,13 @@ class DensePlan(MatrixPlan):
 
 class SparsePlan(MatrixPlan):
     def embedded(self, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> MatrixPlan:
-        listed = self.matrix.tocoo()
-        places = rows[listed.row], columns[listed.col]
-        return SparsePlan(scipy.sparse.csr_array((listed.data, places), shape))
+        matrix, lengths = self.matrix, np.zeros(shape[0] + 1, self.matrix.indptr.dtype)
+        lengths[rows + 1] = np.diff(matrix.indptr)
+        places = (
+            columns.astype(lengths.dtype)[matrix.indices],
+            np.cumsum(lengths, dtype=lengths.dtype),
+        )
+        return SparsePlan(scipy.sparse.csr_array((matrix.data, *places), shape))
 
     def pinned_to(self, i: np.ndarray, j: np.ndarray, masses: np.ndarray) -> "SparsePlan":
         return SparsePlan(self.matrix + scipy.sparse.csr_array((masses, (i, j)), self.shape))

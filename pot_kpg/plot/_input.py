@@ -8,7 +8,7 @@ from ot.utils import OTResult
 
 from ..base._arrays import read_matrix, read_sparse, refuse_entries
 from ..base._backends import Array
-from ..base._labels import read_labels
+from ..base._labels import read_labels, shared_codes
 from ..base._names import Names, column_names, row_names
 from ..base._sparse import is_sparse
 
@@ -44,13 +44,7 @@ def read_class_codes(
         read_labels(name, [None] * size if y is None else y, size, rows)
         for name, y, size, rows in zip(("ys", "yt"), (ys, yt), shape, names, strict=True)
     ]
-    given = [side.values for side in sides if len(side.values)]
-    if len({labels.dtype.kind == "U" for labels in given}) > 1:
-        raise ValueError("One of ys and yt holds strings and the other numbers. Use one type.")
-    classes = np.unique(np.concatenate(given or [np.empty(0)]))
-    codes = [np.full(size, UNLABELLED) for size in shape]
-    for code, side in zip(codes, sides, strict=True):
-        code[side.labelled] = np.searchsorted(classes, side.values)
+    codes, classes = shared_codes(sides)
     return codes, [str(int(name) if isinstance(name, float) else name) for name in classes.tolist()]
 
 

@@ -162,6 +162,20 @@ class Capped(Marginal):
         return float(max(astray.sum(), abs(marginal.sum() - self.mass)))
 
 
+@dataclass(frozen=True)
+class AtMost(Marginal):
+    """The marginal stays within the weights. Mass moves only where its cost is below 0."""
+
+    def respond(self, log_sums: np.ndarray, base: np.ndarray, reg: float) -> Response:
+        full = np.log(self.weights) - log_sums
+        scaling = np.minimum(full, -base / reg)  # the potential is at most 0
+        marginal = np.exp(scaling + log_sums)
+        return Response(scaling, marginal, 1.0 * (scaling == full), self.weights @ scaling)
+
+    def violation(self, marginal: np.ndarray) -> float:
+        return float(np.maximum(marginal - self.weights, 0).sum())
+
+
 def kl_divergence(x: np.ndarray, weights: np.ndarray) -> float:
     """``sum(x log(x / weights) - x + weights)``, accurate also where the two nearly agree."""
     terms = kl_div(x, weights)

@@ -110,7 +110,7 @@ class Descent:
         else:
             scale, self.gap = (
                 self._objective.scale(self.plan),
-                max(-step.inner(DenseCost(gradient)), 0.0),
+                max(0.0, -step.inner(DenseCost(gradient))),
             )
             self._enough = tol * scale + _ROUNDING * (scale + abs(self.loss[-1]))
             self._stationary = self.gap <= self._enough

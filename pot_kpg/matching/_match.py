@@ -1,0 +1,116 @@
+"""`match`: from a few known pairs to every item's partner."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from ..base._backends import Array
+from ..base._errors import warn
+from ..geometry._graph import Network
+from ..geometry._mesh import Surface
+from ..geometry._points import Points
+from ..geometry._reading import read_domain
+from ..problem._options import Options
+from ._aligner import Aligner
+from ._evidence import read_evidence
+from ._loop import grow
+from ._matching import Matching
+from ._meshes import MeshAligner
+from .graphs._aligner import GraphAligner
+from .points._aligner import PointAligner
+
+_ALIGNERS: dict[type, tuple[str, type[Aligner]]] = {
+    Points: ("a table of points", PointAligner),
+    Network: ("a graph", GraphAligner),
+    Surface: ("a mesh", MeshAligner),
+}
+
+
+def match(
+    source: Any,
+    target: Any,
+    K: Any = (),
+    *,
+    labels: tuple[Array, Array] | None = None,
+    common: tuple[Array, Array] | None = None,
+    exclude: Any = (),
+    by: str | None = None,
+    random_state: Any = 0,
+    verbose: bool = False,
+) -> Matching:
+    """Give every source item its partner in the target, from a few known pairs.
+
+    The pairs guide a first plan. That plan then serves as further, soft keypoints, from which the
+    next cost follows, and so on from coarse structure to fine. There is nothing to tune.
+
+    Parameters
+    ----------
+    source, target : two tables of points, two graphs or two meshes
+        Points are arrays, sparse matrices, data frames or AnnData objects, and the two sides need
+        no feature in common. A graph is a :class:`Graph` or a networkx graph, and a mesh is a
+        :class:`Mesh`. A bare matrix is always points.
+    K : (source, target) pairs, or a dict of them
+        Integers are positions. Where a side has names (a frame's index, ``obs_names``, node keys),
+        they may be names. An item may stand in several pairs.
+    labels : (array-like, array-like), optional
+        The classes of the two sides' items, with -1 for none, in place of K or beside it.
+    common : (array-like, array-like), optional
+        Features that both sides share, however weak, such as node attributes.
+    exclude : pairs, or a dict of them
+        Pairs that are known to be wrong.
+    by : {"name", "position"}, optional
+        How to read integers in K and `exclude` that are also the names of other items.
+    random_state : int, Generator, RandomState or None
+        The same seed gives the same result.
+    verbose : bool
+        Print each round.
+
+    Returns
+    -------
+    Matching
+
+    Warns
+    -----
+    UserWarning
+        If the result is not ``reliable``.
+
+    References
+    ----------
+    Gu, Yang, Zeng, Sun and Xu (2022). Keypoint-Guided Optimal Transport with Applications in
+    Heterogeneous Domain Adaptation. NeurIPS.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> source, truth = rng.normal(size=(300, 8)), rng.permutation(300)
+    >>> target = np.tanh(source @ rng.normal(size=(8, 20)) / 4)[truth.argsort()]
+    >>> found = match(source, target, K=[(i, truth[i]) for i in range(10)])
+    >>> bool((found.partner == truth).all()), found.reliable
+    (True, True)
+    """
+    sides = read_domain("source", source), read_domain("target", target)
+    (first, kind), (second, _) = (_ALIGNERS[type(side)] for side in sides)
+    if first != second:
+        raise ValueError(
+            f"source is {first} and target is {second}, but match takes two of a kind. A bare "
+            "matrix is always points: wrap an adjacency in Graph."
+        )
+    evidence = read_evidence(*sides, K, labels, common, exclude, by)
+    if not isinstance(random_state, np.random.Generator):
+        random_state = np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
+    findings, trust = grow(kind, *sides, evidence, random_state, Options(verbose=verbose).report)
+    if findings.failure:
+        warn(f"The match is not reliable. {findings.failure}")
+    ours, theirs = (replace(s, names=g.names) for s, g in zip(findings.sides, sides, strict=True))
+    return Matching(
+        findings.plan,
+        ours,
+        theirs,
+        evidence.pairs,
+        trust,
+        evidence.excluded,
+        findings.failure,
+        findings.maps,
+    )

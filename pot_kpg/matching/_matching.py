@@ -1,0 +1,311 @@
+"""What `match` returns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from ..base._backends import Array
+from ..base._entries import listed
+from ..base._labels import is_missing, read_classes, read_values
+from ..base._limits import require_memory
+from ..base._names import aligned, like_pandas
+from ..base._scalars import read_count, read_number
+from ..base._stored import Stored
+from ._evidence import TRUSTED
+from ._ranking import MOST_CANDIDATES, ranked_candidates
+from ._side import Side
+from ._suggest import suggestions
+from ._table import assigned, table
+from ._transfer import class_probabilities, likeliest_items, mean_values
+
+_CONFIDENT = 0.9
+_CHOICES = 10  # candidates of an item, among which a one-to-one table chooses
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Matching(Stored):
+    """Each item's partner, and how far to believe it. :func:`match` makes it.
+
+    It pickles, and its size grows with the number of items and features, not with m × n. Its
+    ``repr`` is a short report.
+    """
+
+    _plan: scipy.sparse.csr_array  # between the nodes
+    _source: Side
+    _target: Side
+    _pairs: np.ndarray
+    _trust: np.ndarray
+    _excluded: np.ndarray
+    _failure: str  # why it is not reliable
+    _maps: Any = None  # of points: the map to the target's features, and the map back
+
+    @cached_property
+    def _best(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.candidates(1)
+
+    @property
+    def partner(self) -> np.ndarray:
+        """(m,) integers: each source item's likeliest target item, by position.
+
+        A given pair that is trusted is returned as given.
+        """
+        return self._best[0][:, 0].copy()
+
+    @property
+    def confidence(self) -> np.ndarray:
+        """(m,): the probability that `partner` is the item's true counterpart.
+
+        It is low where there is none, and where only the neighbourhood is known, as with cells.
+        """
+        return self._best[1][:, 0].copy()
+
+    @property
+    def keypoint_trust(self) -> np.ndarray:
+        """(len(K),): the probability that each given pair is right. Below 0.5 it is set aside."""
+        return self._trust.copy()
+
+    @property
+    def reliable(self) -> bool:
+        """False if the evidence fits the two structures no better than chance, or the match failed."""
+        return not self._failure
+
+    @property
+    def overlap(self) -> tuple[float, float]:
+        """The shares of the source's and the target's items that have a counterpart of their own."""
+        source, target = (side.present[side.node_of].mean() for side in self._sides)
+        return float(source), float(target)
+
+    @property
+    def coverage(self) -> tuple[float, float]:
+        """The same two shares, for items whose population is present on the other side."""
+        source, target = (side.covered[side.node_of].mean() for side in self._sides)
+        return float(source), float(target)
+
+    @property
+    def plan(self) -> scipy.sparse.csr_array:
+        """The (m, n) plan, of mass 1: the 100 largest entries of each row and each column."""
+        source, target = self._sides
+        size = source.counts @ (self._plan.sign() @ target.counts.astype(float))
+        require_memory(f"A plan of {size:,.0f} entries", 40 * size, "Use candidates or transfer.")
+        i, j = self._excluded.T
+        plan = source.members().T @ self._plan.astype(np.float64) @ target.members()
+        plan = scipy.sparse.csr_array(plan - plan * listed(1, i, j, plan.shape).sign())
+        return plan / plan.sum()
+
+    @property
+    def T(self) -> "Matching":
+        """The same matching, from the target to the source."""
+        return Matching(
+            self._plan.T.tocsr(),
+            self._target,
+            self._source,
+            self._pairs[:, ::-1],
+            self._trust,
+            self._excluded[:, ::-1],
+            self._failure,
+            self._maps and self._maps[::-1],
+        )
+
+    def candidates(self, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each source item's likeliest target items, best first.
+
+        Parameters
+        ----------
+        k : int
+            How many, up to 100.
+
+        Returns
+        -------
+        indices : ndarray of int, shape (m, k)
+            Positions in the target, padded with -1.
+        probabilities : ndarray, shape (m, k)
+            That each is the true counterpart, padded with 0.
+        """
+        expected = f"a whole number from 1 to {MOST_CANDIDATES}"
+        k = int(read_number("k", k, expected, lambda x: 1 <= x <= MOST_CANDIDATES and x % 1 == 0))
+        return ranked_candidates(self._plan, *self._sides, self._given(), self._excluded, k)
+
+    def transfer(self, values: Array, nearest: bool = False) -> Any:
+        """Carry numbers on the source's items to the target's.
+
+        Parameters
+        ----------
+        values : array-like, shape (m,) or (m, k)
+            NaN is skipped. A Series or frame is aligned by its index.
+        nearest : bool
+            Copy each target item's value from its likeliest partner, in the values' own dtype.
+            Otherwise it is a mean under the plan, as a float.
+
+        Returns
+        -------
+        ndarray, Series or DataFrame, shape (n,) or (n, k)
+            NaN only where nothing of the source lies near. A pandas object has the target's names.
+        """
+        source, target = self._sides
+        if nearest:
+            return self._copied(aligned("values", values, source.names))
+        numbers = read_values("values", values, len(source), source.names)
+        means = mean_values(self._plan, source, target, numbers.reshape(len(source), -1))
+        return like_pandas(values, means.reshape(-1, *numbers.shape[1:]), target.names)
+
+    def transfer_labels(self, ys: Array) -> tuple[Any, Any]:
+        """Carry the source's classes to the target's items.
+
+        Parameters
+        ----------
+        ys : array-like, shape (m,)
+            Classes of any type, with -1, None or NaN for none. A Series is aligned by its index.
+
+        Returns
+        -------
+        labels : ndarray or Series, shape (n,)
+            A Series has the target's names, and categorical labels stay categorical.
+        confidence : ndarray or Series, shape (n,)
+            The probability that each label is right.
+        """
+        source, target = self._sides
+        Y, classes = read_classes("ys", ys, len(source), source.names)
+        probabilities = class_probabilities(self._plan, source, target, Y)
+        labels = like_pandas(ys, classes[probabilities.argmax(1)], target.names, same_dtype=True)
+        return labels, like_pandas(ys, probabilities.max(1), target.names)
+
+    def transform(self, X: Array) -> np.ndarray:
+        """Map source rows, fitted or new, into the target's features. For points only.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix, shape (k, d)
+            Rows in the source's features.
+
+        Returns
+        -------
+        ndarray, shape (k, e)
+            The map is continuous in X.
+        """
+        return self._map("transform").images(X)
+
+    def affine_map(self) -> tuple[np.ndarray, np.ndarray]:
+        """The affine map that takes the source's rows nearest to their partners. For points only.
+
+        Returns
+        -------
+        W : ndarray, shape (d, e)
+        b : ndarray, shape (e,)
+            ``X @ W + b`` is the map. They hold none of the data, so they can be handed on.
+        """
+        weights = self._source.present[self._source.node_of]
+        return self._map("affine_map").affine(self.partner, weights)
+
+    def to_frame(self, top: int = 1, one_to_one: bool = False) -> Any:
+        """The partners as a pandas table, by name and in the source's order.
+
+        Parameters
+        ----------
+        top : int
+            The rows for each source item, up to 100.
+        one_to_one : bool
+            Let no target repeat, and leave out the items without a counterpart.
+
+        Returns
+        -------
+        pandas.DataFrame
+            With the columns ``source``, ``target``, ``confidence`` and ``given``, which marks the
+            pairs of K.
+        """
+        if one_to_one and read_count("top", top) > 1:
+            raise ValueError("one_to_one=True gives each item one row, so top must be 1.")
+        indices, probabilities = self.candidates(_CHOICES if one_to_one else read_count("top", top))
+        kept = indices >= 0
+        if one_to_one:
+            kept &= (self._source.present[self._source.node_of] >= 0.5)[:, None]
+            kept[self._given().nonzero()[0], 0] = True
+            kept = assigned(indices, probabilities, kept, len(self._target))
+        return table(
+            self._sides, kept.nonzero()[0], indices[kept], probabilities[kept], self._pairs
+        )
+
+    def suggest(self, n: int) -> np.ndarray:
+        """The source items whose true partners would teach the most about the others.
+
+        They are in doubt, have neighbours in doubt, and lie apart from each other.
+
+        Parameters
+        ----------
+        n : int
+            How many.
+
+        Returns
+        -------
+        ndarray of int, shape (n,)
+            Positions in the source, the most useful first. None is in a trusted pair.
+        """
+        return suggestions(
+            self._source, self.confidence, self._given().nonzero()[0], read_count("n", n)
+        )
+
+    def __repr__(self) -> str:
+        (source, target), suspects = self._sides, self._pairs[self._trust < TRUSTED]
+        lines = [
+            f"Matching of {len(source):,} source and {len(target):,} target items: "
+            + ("reliable" if self.reliable else "NOT reliable"),
+            f"  confident partners  {np.mean(self.confidence >= _CONFIDENT):.0%} of the source "
+            f"(confidence of {_CONFIDENT} or more)",
+            "  overlap             {:.0%} of the source, {:.0%} of the target".format(
+                *self.overlap
+            ),
+            "  coverage            {:.0%} of the source, {:.0%} of the target".format(
+                *self.coverage
+            ),
+        ]
+        if len(self._pairs):
+            named = [(_name(source, i), _name(target, j)) for i, j in suspects[:5].tolist()]
+            shown = ", ".join(map(repr, named)) + (", ..." if len(suspects) > 5 else "")
+            lines.append(
+                f"  suspect pairs       {len(suspects)} of {len(self._pairs)}"
+                + (shown and f": {shown}")
+            )
+        return "\n".join(lines + [f"  {self._failure}"] * (not self.reliable))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_best"}
+
+    @property
+    def _sides(self) -> tuple[Side, Side]:
+        return self._source, self._target
+
+    def _given(self) -> scipy.sparse.csr_array:
+        """The trust in each pair that is kept."""
+        pairs, first = np.unique(self._pairs, axis=0, return_index=True)
+        kept = self._trust[first] >= TRUSTED
+        shape = len(self._source), len(self._target)
+        return scipy.sparse.csr_array((self._trust[first][kept], tuple(pairs[kept].T)), shape)
+
+    def _map(self, method: str) -> Any:
+        if not self._maps:
+            raise ValueError(
+                f"{method} needs features, so it is for points only. To carry coordinates or other "
+                "values between graphs or meshes, use transfer."
+            )
+        return self._maps[0]
+
+    def _copied(self, values: Array) -> Any:
+        held = values.toarray() if scipy.sparse.issparse(values) else np.asarray(values)
+        if held.ndim not in (1, 2) or len(held) != len(self._source):
+            raise ValueError(
+                f"values must hold values for each of the {len(self._source)} rows, got shape {held.shape}."
+            )
+        columns, partner = held.reshape(len(held), -1), self.T.partner
+        copied = columns[partner]
+        for column in np.flatnonzero((missing := is_missing(columns)).any(0)):
+            others = likeliest_items(self._plan, *self._sides, ~missing[:, column])
+            gaps = missing[partner, column] & (others >= 0)
+            copied[gaps, column] = columns[others[gaps], column]
+        copied = copied.reshape(-1, *held.shape[1:])
+        return like_pandas(values, copied, self._target.names, same_dtype=True)
+
+
+def _name(side: Side, position: int) -> Any:
+    return position if side.names is None else side.names[position]

@@ -1,0 +1,242 @@
+"""The rounds between two meshes: align ever more Laplace-Beltrami modes under the plan.
+
+That follows ZoomOut (Melzi et al., 2019). Each term of a cost has unit variance before it is
+weighted.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..base._arrays import to_host
+from ..base._entries import minima
+from ..base._limits import require_memory
+from ..geometry._distances import distance_factors
+from ..geometry._mesh import MOST_MODES, Surface
+from ..solvers._marginals import Fixed, Penalised
+from ._aligner import Aligner, Findings, Refine, Run, Stage, require_pairs_within
+from ._evidence import Evidence
+from ._ranking import MOST_CANDIDATES
+from ._side import Side
+from ._transport import Round, RoundPlan
+
+_MOST_PAIRS = 4e10  # 200,000 vertices a side
+_VERTEX_BYTES = 12_000  # of the modes, their factorisation and the candidates
+_FIRST_RANK = 5  # few modes mend a poor start
+_GUIDE_WEIGHTS = 0.3, 0.03  # first and last: the guide holds the match, but stretches with the pose
+_BRACKET_WEIGHT = 0.3  # in a first cost: tells front from back, but is noisier than the guide
+_SIGNATURE_WEIGHT = 0.3  # in a first cost: reaches far from the evidence, but needs like shapes
+_NORMAL_WEIGHT = 0.3  # undoes folds and twists, but is noisier than the modes
+_FIRST_REG = 0.02  # lower trusts a first cost more
+_REG_PER_RESIDUAL = 0.15  # lower sharpens the plan sooner, and keeps its errors
+_PENALTY = (
+    15  # on the target's marginal, over reg: lower lets parts differ in area, but leaves gaps
+)
+_MIRROR_HANDICAP = 1.05  # how much better a mirror image must fit than the shape as it is
+_MOST_LANDMARKS = 32  # pairs in the guide; each costs a search along the edges
+_SAMPLE = 800  # nodes in a coarse round: several for each mode, and time grows as the square
+_MISS = 0.15  # at unit area: a pair this far from the match is as likely wrong as right
+_NEAR_COPY = 0.01  # the misfit below which the guide is exact too, and more fine rounds pay
+_MOST_MISFIT = 0.2  # a gorilla on a woman has 0.16, and a match torn by random pairs 0.2 or more
+_CONFIDENCE_MISFIT = 0.08  # the misfit that divides the confidence by e
+_COARSE = [Stage(resolution) for resolution in np.linspace(0, 1, 14)]
+_FINE = Stage(1, rounds=8, patience=1, gain=1.11, merits=(1 / _NEAR_COPY, 5e4))
+
+_Features: TypeAlias = tuple[np.ndarray, np.ndarray]  # whose squared distance is a cost
+
+
+class _Reading(NamedTuple):
+    """Of the evidence: like functions on both sides, and whether the map mirrors."""
+
+    guide: _Features
+    mirrored: bool
+
+
+class MeshAligner(Aligner):
+    @staticmethod
+    def require_room(source: Surface, target: Surface, evidence: Evidence) -> None:
+        require_pairs_within(_MOST_PAIRS, source, target, "vertices")
+        columns = len(evidence.shared_classes) + (
+            evidence.common[0].shape[1] if evidence.common else 0
+        )
+        needed = (_VERTEX_BYTES + 64 * columns) * (len(source) + len(target)) + 2**26
+        require_memory(
+            f"match on {len(source):,} x {len(target):,} vertices", needed, "Decimate the meshes."
+        )
+
+    @staticmethod
+    def nodes(geometry: Surface) -> np.ndarray:
+        return geometry.nodes.node_of
+
+    def __init__(
+        self, source: Surface, target: Surface, evidence: Evidence, rng: np.random.Generator
+    ) -> None:
+        super().__init__(source, target, evidence, rng)
+        S, T = self._sides = source.nodes, target.nodes
+        # With as many modes as nodes, every permutation would fit.
+        self._rank = min(MOST_MODES, max(min(len(S.mass), len(T.mass)) // 4, _FIRST_RANK))
+        self._landmarks, K = [], evidence.pairs  # sets of nodes that correspond: a pair, or a class
+        if len(K):
+            chosen = S.farthest(K[:1, 0], _MOST_LANDMARKS, among=np.unique(K[:, 0]))
+            self._landmarks += [(np.array([i]), K[K[:, 0] == i, 1]) for i in chosen]
+        if evidence.classes is not None:
+            ys, yt = evidence.classes
+            self._landmarks += [
+                (S.node_of[ys == c], T.node_of[yt == c]) for c in evidence.shared_classes
+            ]
+
+    def search(self, refine: Refine) -> Run:
+        """Each reading of the evidence, as it is and mirrored, on a sample of the nodes."""
+        a, b = (
+            side.sample(seeds[: _SAMPLE // 4] if len(seeds) else [side.mass.argmax()], _SAMPLE)
+            for side, seeds in zip(self._sides, self.evidence.pairs.T, strict=True)
+        )
+        runs = (
+            refine(_round(cost, _FIRST_REG, (a, b), reading), _COARSE)
+            for reading, cost in self._starts()
+        )
+        return max(runs, key=lambda run: self.merit(run.round, run.plan))
+
+    def next_round(self, last: Round, plan: RoundPlan, stage: Stage, step: int) -> Round:
+        (S, T), reading = self._sides, last.state
+        rank = round(_FIRST_RANK * (self._rank / _FIRST_RANK) ** stage.resolution)
+        x, y, correlations = self._align(plan, rank)
+        # The source, laid smoothly on the target, must face the way that the target does.
+        shape = T.smooth(T.points, rank=rank)
+        facing = (
+            S.normals(x @ (x.T @ (plan @ shape))),
+            T.normals(shape) * (-1 if reading.mirrored else 1),
+        )
+        modes = _stack((1 / (correlations**2).sum(), (x * correlations, y * correlations)))
+        # Inverse variances: evidence that the plan fits closely, as on a copy, counts for more.
+        precision = (_mean_cost(modes, plan) + 1e-6) / (_mean_cost(reading.guide, plan) + 1e-6)
+        weight = _GUIDE_WEIGHTS[0] * (_GUIDE_WEIGHTS[1] / _GUIDE_WEIGHTS[0]) ** stage.resolution
+        if stage.resolution == 1 and 1 - correlations.mean() < _NEAR_COPY:
+            weight = 1  # the modes are flat at a boundary, and cannot undo a slip of one vertex
+        features = _stack((1, modes), (weight * precision, reading.guide), (_NORMAL_WEIGHT, facing))
+        reg = max(_REG_PER_RESIDUAL * _mean_cost(features, plan), 1e-6)
+        if stage is not _FINE:
+            return replace(
+                _round(features, reg, last.weights, reading), merit=float(correlations.mean())
+            )
+        # Fixed marginals, or a copy's boundary stays drawn in by a vertex.
+        whole = _round(features, reg, (S.mass.astype(float), T.mass.astype(float)), reading)
+        return replace(whole, marginals=(Fixed, Fixed))
+
+    def merit(self, round_: Round, plan: RoundPlan) -> float:
+        """One over the misfit, which is 0 for an isometry and near 1 for a random plan."""
+        misfit = max(1 - self._align(plan, self._rank)[2].mean(), 0) + 1e-5
+        return 1 / misfit / (_MIRROR_HANDICAP if round_.state.mirrored else 1)
+
+    def trust(self, run: Run, pairs: np.ndarray) -> np.ndarray:
+        """From how far a pair's target lies from where the match points."""
+        found = (run.round.cost.rows(i).argmin() for i in pairs[:, 0])
+        misses = [
+            self._sides[1].distance(k, 4 * _MISS)[j]
+            for k, j in zip(found, pairs[:, 1], strict=True)
+        ]
+        return 1 / (1 + (np.array(misses) / _MISS) ** 4)
+
+    def conclude(self, run: Run, trust: np.ndarray, refine: Refine) -> Findings:
+        run = refine(run, [_FINE])
+        misfit, plan = (
+            1 / self.merit(run.round, run.plan),
+            run.plan.largest_entries(MOST_CANDIDATES),
+        )
+        # The guide has unit variance on each side, so a random plan gives it a mean cost of 2.
+        agrees = (
+            trust.mean() > 2 / 3 if len(trust) else _mean_cost(run.round.state.guide, run.plan) < 1
+        )
+        failure = ""
+        if not agrees or misfit > _MOST_MISFIT:
+            failure = (
+                "The evidence does not fit the two shapes, or they are too unlike. Check the pairs, "
+                "and give more of them, spread over the surface."
+            )
+        sides = []
+        for nodes, directed in zip(self._sides, (plan, plan.T.tocsr()), strict=True):
+            share = -minima(-directed, axis=1) / np.maximum(directed.sum(1), 1e-30)
+            confidence, ones = (
+                share * np.exp(-misfit / _CONFIDENCE_MISFIT) / (10 if failure else 1),
+                np.ones(len(share)),
+            )
+            links = nodes.edges.sign().astype(np.float32)
+            sides.append(
+                Side(nodes.node_of, nodes.mass, links, confidence, ones, ones, nodes.vertex_of)
+            )
+        return Findings(plan, (sides[0], sides[1]), failure)
+
+    def _starts(self) -> Iterator[tuple[_Reading, _Features]]:
+        S, T = self._sides
+        for by_landmarks in (False, True) if len(self._landmarks) > 1 else (False,):
+            terms = [] if by_landmarks else [(_SIGNATURE_WEIGHT, (S.signature(), T.signature()))]
+            for a, b in zip(
+                self._guides(0, by_landmarks), self._guides(1, by_landmarks), strict=True
+            ):
+                centre = S.mass @ a
+                variance = S.mass @ ((a - centre) ** 2).sum(1) + 1e-12
+                terms.append((1 / variance, (a - centre, b - centre)))
+            a, b = guide = _stack(*terms)
+            axes = np.linalg.eigh((a.T * S.mass) @ a)[1][:, -6:]  # brackets grow as the square
+            left, right = S.brackets(a @ axes), T.brackets(b @ axes)
+            for mirrored in (False, True):
+                brackets = left, -right if mirrored else right
+                yield _Reading(guide, mirrored), _stack((1, guide), (_BRACKET_WEIGHT, brackets))
+
+    def _guides(self, index: int, by_landmarks: bool) -> Iterator[np.ndarray]:
+        """One side's distances to the landmarks, and its common features."""
+        side = self._sides[index]
+        if self._landmarks:
+            sets = [landmark[index] for landmark in self._landmarks]
+            distances = np.column_stack([side.distance_in_body(nodes) for nodes in sets])
+            # The landmarks are a yardstick that both sides share, whatever their proportions.
+            between = np.mean([distances[nodes].mean(0) for nodes in sets])
+            yield distances / ((between if by_landmarks else side.mass @ distances) + 1e-9)
+        if self.evidence.common is not None:
+            unit = abs(self.evidence.common[0]).max() or 1
+            yield side.smooth(to_host("common", self.evidence.common[index][side.vertex_of]) / unit)
+
+    def _align(self, plan: RoundPlan, rank: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The modes' canonical variates under the plan, and their correlations."""
+        x, y = (side.modes(rank) for side in self._sides)
+        left, right = _whitening(x, plan.marginals[0]), _whitening(y, plan.marginals[1])
+        U, correlations, Vt = np.linalg.svd(
+            left.T @ (x.T @ (plan @ y)) @ right, full_matrices=False
+        )
+        return x @ (left @ U), y @ (right @ Vt.T), correlations
+
+
+def _round(
+    features: _Features, reg: float, weights: tuple[np.ndarray, np.ndarray], reading: _Reading
+) -> Round:
+    dtype = np.float32 if reg > 1e-4 else np.float64  # which the expanded square then needs
+    cost = distance_factors(features[0].astype(dtype), features[1].astype(dtype), centred=True)
+    marginals = Fixed, partial(Penalised, strength=_PENALTY * reg)
+    return Round(cost, weights, 8, reg, marginals, dense_up_to=4e6, candidates=12, state=reading)
+
+
+def _stack(*terms: tuple[float, _Features]) -> _Features:
+    """The features of a weighted sum of costs."""
+    a, b = (
+        np.hstack([weight**0.5 * pair[s] for weight, pair in terms], dtype=np.float32)
+        for s in (0, 1)
+    )
+    return a, b
+
+
+def _whitening(modes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    used = np.flatnonzero(weights)
+    values, vectors = np.linalg.eigh((modes[used].T * weights[used]) @ modes[used])
+    return (vectors / np.sqrt(values.clip(1e-3))).astype(np.float32)
+
+
+def _mean_cost(features: _Features, plan: RoundPlan) -> float:
+    """In float64 throughout, since on a copy the terms cancel."""
+    (a, b), total = features, 0.0
+    for P, i, j in ((plan.block.matrix, plan.rows, plan.columns), (plan.pinned, ..., ...)):
+        x, y, P = a[i].astype(float), b[j].astype(float), P.astype(float)
+        total += P.sum(1) @ (x * x).sum(1) + P.sum(0) @ (y * y).sum(1) - 2 * np.vdot(x, P @ y)
+    return float(total)

@@ -1,0 +1,65 @@
+"""What a match has found out about one side."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse.csgraph import dijkstra
+
+from ..base._entries import largest_in_rows, listed
+from ..base._names import Names
+from ..base._stored import Stored
+
+
+@dataclass(frozen=True)
+class Side(Stored):
+    """Items that cannot be told apart, such as identical rows, share a node.
+
+    All arrays but `node_of` have an entry for each node.
+    """
+
+    node_of: np.ndarray
+    weights: np.ndarray  # the mass that a node stands for in the plan
+    links: scipy.sparse.csr_array  # to its neighbours
+    confidence: np.ndarray  # the probability that its likeliest partner is its counterpart
+    present: np.ndarray  # the probability that it has a counterpart of its own
+    covered: np.ndarray  # the probability that its population is on the other side
+    own_item: np.ndarray | None = None  # that a node is; else all its items are alike
+    names: Names = None
+
+    def __len__(self) -> int:
+        return len(self.node_of)
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.node_of, minlength=len(self.weights))
+
+    def members(self) -> scipy.sparse.csr_array:
+        """Each item's share of its node, with a row for each node."""
+        shape = len(self.weights), len(self)
+        shares = 1 / self.counts[self.node_of]
+        return scipy.sparse.csr_array((shares, (self.node_of, np.arange(len(self)))), shape)
+
+    def partners(self, most: int) -> scipy.sparse.csr_array:
+        """The items, up to `most`, that stand for each node as a partner."""
+        if self.own_item is None:
+            return largest_in_rows(self.members(), most).sign()
+        return listed(
+            1, np.arange(len(self.weights)), self.own_item, (len(self.weights), len(self))
+        )
+
+    def nearest_of(self, known: np.ndarray) -> np.ndarray:
+        """For each node, the nearest along the links of those in a mask; itself if there is none."""
+        nodes = np.arange(len(known))
+        if known.all() or not known.any():
+            return nodes
+        options = {"directed": False, "unweighted": True, "min_only": True}
+        nearest = dijkstra(self.links, indices=nodes[known], return_predecessors=True, **options)[2]
+        return np.where(nearest >= 0, nearest, nodes)
+
+    def smoothed(self, values: np.ndarray, steps: int = 1) -> np.ndarray:
+        """Each node's mean over its neighbours; 0 for one that has none."""
+        degrees = np.maximum(self.links.sum(1), 1e-30).reshape((-1,) + (1,) * (values.ndim - 1))
+        for _ in range(steps):
+            values = self.links @ values / degrees
+        return values

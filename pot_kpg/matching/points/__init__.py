@@ -1,0 +1,1 @@
+"""Internal: the costs and the judgement of a match between two tables of points."""

@@ -1,0 +1,82 @@
+"""The first costs between two tables of points, from the evidence."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse
+
+from ...base._arrays import to_host
+from ...base._indices import spread
+from ...costs._factored import FactoredCost
+from ...geometry._components import Components
+from ...geometry._distances import distance_factors, squared_distances
+from ...geometry._scaling import standardise, unit_rows
+from .._evidence import Evidence
+from .._smooth import diffusion_guide
+
+_LINEAR_RANK, _LINEAR_WHITENING = 128, 0.7  # of the cosines to the anchors
+MOST_ANCHORS = 1024  # pairs that enter the guides: more add memory, and all are pinned anyway
+
+
+class Anchors:
+    """The evidence as weights on each side's nodes, with a column that means the same on both.
+
+    `places` has a column for each pair and class, and `weights` also one for each common feature.
+    """
+
+    def __init__(self, sides: Sequence[Components], evidence: Evidence) -> None:
+        self._sides, classes = sides, evidence.shared_classes
+        pairs = evidence.pairs[spread(len(evidence.pairs), MOST_ANCHORS)]
+        self.places, self.weights, members = [], [], []
+        for index, side in enumerate(sides):
+            rows = np.arange(len(side.node_of))
+            pool = scipy.sparse.csr_array((1 / side.counts[side.node_of], (side.node_of, rows)))
+            Y = pool @ np.equal.outer(
+                evidence.classes[index] if evidence.classes else rows, classes
+            )
+            marks = np.hstack([np.equal.outer(np.arange(len(Y)), pairs[:, index]), Y])
+            self.places.append(marks / marks.sum(0))
+            shared = marks[:, :0]
+            if evidence.common is not None:
+                shared = standardise(to_host("common", pool @ evidence.common[index]))
+            self.weights.append(np.hstack([self.places[-1], shared]))
+            members.append(Y)
+        # Two nodes that are both labelled, and differently, cost the sphere's diameter more.
+        self.conflicts = FactoredCost(2 * members[0], members[1].sum(1, keepdims=True) - members[1])
+
+    def by_distances(self) -> FactoredCost:
+        """Distances to the keypoints, on the scale of those between them: exact for a rigid copy."""
+        relations = []
+        for side, places in zip(self._sides, self.places, strict=True):
+            centres = places.T @ side.nodes if places.size else np.zeros_like(side.nodes[:1])
+            scale = np.sqrt(centres.var(0).sum() * len(centres))
+            distances = np.sqrt(squared_distances(side.nodes, centres))
+            relations.append(distances / (scale if scale > 1e-9 else 1))
+        return half_squares(*relations)
+
+    def by_cosines(self) -> FactoredCost:
+        relations = []
+        for side, weights in zip(self._sides, self.weights, strict=True):
+            Z = on_sphere(side.whitened(_LINEAR_RANK, _LINEAR_WHITENING))
+            relations.append(unit_rows(standardise(Z @ (Z.T @ weights))).astype(np.float32))
+        return half_squares(*relations)
+
+    @cached_property
+    def by_diffusion(self) -> FactoredCost:
+        graphs = (side.neighbours for side in self._sides)
+        relations = (
+            g.relate(g.pool(w))[g.node_of] for g, w in zip(graphs, self.weights, strict=True)
+        )
+        return diffusion_guide(*relations)
+
+
+def half_squares(x: np.ndarray, y: np.ndarray) -> FactoredCost:
+    """Half the squared distances, in the points' dtype."""
+    return distance_factors(x, y, centred=True).affine(0.5)
+
+
+def on_sphere(Z: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """Directions. In few dimensions they would lose the radius, so a coordinate is added first."""
+    length = np.average(np.linalg.norm(Z, axis=1), weights=weights) or 1.0
+    return unit_rows(np.c_[Z / length, np.full(len(Z), 2 / np.sqrt(Z.shape[1]))])
