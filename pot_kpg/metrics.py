@@ -186,7 +186,8 @@ def holdout_error(transport: Any, Xs: Array, Xt: Array, K: Array, *, cv: int = 5
     pairs = pairs[pairs[:, 0].argsort()]
     errors = np.full(len(pairs), 0.5)
     for kept, held in KFold(min(cv, len(pairs)), shuffle=True, random_state=0).split(pairs):
-        images = clone(transport).fit(Xs=source, Xt=target, K=pairs[kept]).transform(source)
+        fitted = clone(transport).fit(Xs=source, Xt=target, K=pairs[kept])
+        images = np.asarray(fitted.transform(source))  # `set_output` may make it a frame
         images = images[pairs[held, 0]]
         moved = ~np.isnan(images).any(1)
         errors[held[moved]] = _ranks(images[moved], target, pairs[held[moved], 1])

@@ -65,6 +65,7 @@ SIGNATURES = {
     "unbalanced=None, rho=0.1, divergence='js'",
     "KeypointTransport.fit": "self, Xs, ys=None, Xt=None, yt=None, *, K=None, a=None, b=None",
     "KeypointTransport.fit_transform": "self, Xs, ys=None, Xt=None, yt=None, **arguments",
+    "KeypointTransport.get_feature_names_out": "self, input_features=None",
     "KeypointTransport.transform": "self, Xs",
     "KeypointTransport.inverse_transform": "self, Xt",
     "KeypointTransport.transform_labels": "self, ys, *, continuous=None",

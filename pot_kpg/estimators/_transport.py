@@ -2,10 +2,10 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..base._arrays import read_points, to_host
@@ -26,7 +26,7 @@ from ._coupling import couple_by_labels, couple_by_pairs
 from ._settings import read_settings
 
 
-class KeypointTransport(Stored, TransformerMixin, BaseEstimator):
+class KeypointTransport(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Align two data sets that share no features, from a few pairs or a few labels.
 
     The methods are named as in ``ot.da``. By default the keypoints are diffused along each domain's
@@ -59,6 +59,9 @@ class KeypointTransport(Stored, TransformerMixin, BaseEstimator):
     >>> float((transport.transform_labels(data.ys).argmax(axis=1) == data.yt).mean())
     1.0
     """
+
+    # scikit-learn takes these two names for its own X and y, and would not route them.
+    __metadata_request__fit: ClassVar = {"Xt": None, "yt": None}
 
     def __init__(
         self,
@@ -197,7 +200,8 @@ class KeypointTransport(Stored, TransformerMixin, BaseEstimator):
             raise ValueError(
                 f"Xt has {rows.shape[1]} features, but it had {self.xt_.shape[1]} features in fit."
             )
-        if columns and self._target_columns and columns != self._target_columns:
+        known = self._target_columns, self.get_feature_names_out().tolist()
+        if columns and self._target_columns and columns not in known:
             raise ValueError("Xt must have the columns that it had in fit, in the same order.")
         return _images(self.coupling_.T, "Xs", self.xs_, self._graphs[1], rows)
 
@@ -238,6 +242,28 @@ class KeypointTransport(Stored, TransformerMixin, BaseEstimator):
         """
         check_is_fitted(self)
         return _carry(self.coupling_, "yt", yt, self._names[1], continuous)
+
+    def get_feature_names_out(self, input_features: Array = None) -> np.ndarray:
+        """The names of the columns that `transform` gives, which `set_output` puts on a frame.
+
+        Parameters
+        ----------
+        input_features : array-like of str, optional
+            The source's columns. They are only checked against those of `fit`.
+
+        Returns
+        -------
+        ndarray of str objects, shape (e,)
+            The target's columns if strings name them, or else ``keypointtransport0`` and so on.
+        """
+        numbered = super().get_feature_names_out(input_features)
+        if self._target_columns and all(isinstance(name, str) for name in self._target_columns):
+            return np.array(self._target_columns, dtype=object)
+        return numbered
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.xt_.shape[1]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
