@@ -17,6 +17,9 @@ from ._threads import GLOBAL_STATE
 
 # NumPy turns NaN among strings into a string, and pandas has marks of its own.
 _MISSING = ("nan", "<NA>", "NaT")
+# How files and people write "no label", in lower case. Each may also be a class, so it only warns.
+_BLANKS = ("", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "none", "null")
+_WRAPPED = tuple(2**bits - 1 for bits in (8, 16, 32, 64))  # -1 as an unsigned integer
 _MOST_CLASSES = 30  # that a column may hold, unless it has `_ROWS_PER_CLASS` rows for each
 _ROWS_PER_CLASS = 3
 
@@ -88,7 +91,7 @@ def read_labels(
             f"Unknown label type: {name} holds continuous values, but classes are expected. Use "
             "whole numbers or strings; transform_labels takes values with continuous=True."
         )
-    for mark in _doubtful_marks(set(texts[labelled]), y.dtype):
+    for mark in _doubtful_marks(set(texts[labelled])):
         warn(
             f"{name} holds {mark!r}, which is read as a class but may mean no label, as a blank or "
             "a -1 that its dtype could not hold. Mark unlabelled rows with None, or with -1 among "
@@ -191,11 +194,13 @@ def _text(label: Any) -> str:
     return label.decode("latin-1") if isinstance(label, bytes) else str(label)
 
 
-def _doubtful_marks(classes: set[str], dtype: np.dtype) -> list[str]:
+def _doubtful_marks(classes: set[str]) -> list[str]:
     """The classes that look like a blank, or like what is left of -1."""
-    marks = {text for text in classes if text.strip() in ("", "None", "NaN", "N/A", "null")}
+    marks = {text for text in classes if text.strip().lower() in _BLANKS}
     if "-" in classes and "+" not in classes:
         marks.add("-")
-    if dtype.kind == "u" and str(np.iinfo(dtype).max - 1) not in classes:
-        marks |= classes & {str(np.iinfo(dtype).max)}
+    # By value and not by dtype, since a wrapped -1 outlives its dtype in a list, a cast or a file.
+    for wrapped in _WRAPPED:
+        if not classes & {f"{wrapped - 1}", f"{wrapped - 1}.0"}:
+            marks |= classes & {f"{wrapped}", f"{wrapped}.0"}
     return sorted(marks)
