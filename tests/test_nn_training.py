@@ -98,6 +98,19 @@ def test_a_call_that_is_no_longer_remembered_is_refused(reentrant, monkeypatch):
         train(one_backward, (1, 2, 3), reentrant)
 
 
+@both_modes
+@pytest.mark.parametrize("seeds", [(1,), (1, 2), (1, 1)], ids=str)
+def test_a_loss_that_is_built_inside_the_checkpoint_starts_afresh(seeds, reentrant):
+    def total(*flat):
+        loss = KeypointLoss(3)
+        return sum(loss(*flat[k : k + 4]) ** 2 for k in range(0, len(flat), 4))
+
+    plain, repeated = ([tensor for seed in seeds for tensor in batch(seed)] for _ in range(2))
+    total(*plain).backward()
+    checkpoint(total, *repeated, use_reentrant=reentrant).backward()
+    assert_close([t.grad for t in repeated], [t.grad for t in plain], rtol=0, atol=1e-15)
+
+
 def test_calls_leave_nothing_in_a_pickle():
     loss = KeypointLoss(3)
     loss(*batch(0))

@@ -28,7 +28,8 @@ class _Call:
     batch: np.ndarray
     state: Tensor
     position: int  # the number of the next node that autograd made
-    repeated_by: tuple[int, int] | None = None  # the backward pass, and the node in it
+    made_by: tuple[int, int] | None  # the backward pass and the node in it, if there was one
+    repeated_by: tuple[int, int] | None = None  # likewise
 
 
 # Beside the modules and not in them, so that copies and pickles go without.
@@ -46,17 +47,18 @@ def fingerprint(tensors: Sequence[Tensor]) -> np.ndarray:
 
 def remember(module: torch.nn.Module, batch: np.ndarray, state: Tensor) -> None:
     calls = _CALLS.setdefault(module, [])
-    calls.append(_Call(batch, state, torch.autograd._get_sequence_nr()))
+    calls.append(_Call(batch, state, torch.autograd._get_sequence_nr(), _repeater()))
     del calls[: -int(np.clip(_KEPT_BYTES // (state.nbytes or 1), _FEWEST_CALLS, _MOST_CALLS))]
 
 
 def recall(module: torch.nn.Module, batch: np.ndarray) -> Tensor | None:
     """The state of the call that is being repeated, or None if this call is a new one."""
-    node: Any = torch._C._current_autograd_node()
-    if node is None:
+    calls, repeater = _CALLS.get(module, []), _repeater()
+    # A module that the checkpointed function builds is built again, with no earlier calls.
+    if repeater is None or all(call.made_by == repeater for call in calls):
         return None
-    calls, position = _CALLS.get(module, []), node._sequence_nr()
-    repeater = torch._C._current_graph_task_id(), position
+    node: Any = torch._C._current_autograd_node()
+    position = node._sequence_nr()
     # The calls of one checkpoint are repeated in their order.
     done = [k for k, call in enumerate(calls) if call.repeated_by == repeater]
     calls = calls[max(done, default=-1) + 1 :]
@@ -75,3 +77,9 @@ def recall(module: torch.nn.Module, batch: np.ndarray) -> Tensor | None:
         call = next((call for call in equal[::-1] if call.position <= position), equal[0])
     call.repeated_by = repeater
     return call.state
+
+
+def _repeater() -> tuple[int, int] | None:
+    """The backward pass that is running, and the node in it."""
+    node: Any = torch._C._current_autograd_node()
+    return None if node is None else (torch._C._current_graph_task_id(), node._sequence_nr())
