@@ -48,6 +48,11 @@ def test_every_container_has_its_own_mark(y):
     [
         (Y.astype("uint8"), "255"),
         (Y.astype("uint32"), "4294967295"),
+        (list(Y.astype("uint8")), "255"),
+        (Y.astype("uint16").tolist(), "65535"),
+        (pd.Series(Y.astype("uint8"), dtype=object), "255"),
+        (Y.astype("uint8").astype(float), "255.0"),
+        *[(np.where(KNOWN, LETTERS[D.yt], mark), mark) for mark in ("NA", "n/a", "none", "NULL")],
         (np.where(KNOWN, LETTERS[D.yt], "-1").astype("U1"), "-"),
         (np.where(KNOWN, LETTERS[D.yt], "").astype("S"), ""),
         (pl.Series(np.where(KNOWN, LETTERS[D.yt], " ")), " "),
@@ -137,6 +142,36 @@ NAMED = {
 def test_an_index_that_names_the_rows_aligns_them(name, fitted):
     values, index, call = NAMED[name]
     assert_allclose(call(shuffled(values, index), fitted), call(values, fitted), atol=1e-12)
+
+
+FEATURES = np.random.default_rng(0).normal(size=(2, 20, 3))
+COMPARISONS = {
+    "dense": lambda Xs, Xt: kpg.solve_sample(Xs, Xt, [], model="kp").plan,
+    "lazy": lambda Xs, Xt: kpg.solve_sample(Xs, Xt, [], model="kp", lazy=True).plan,
+    "cityblock": lambda Xs, Xt: kpg.solve_sample(Xs, Xt, [], model="kp", metric="cityblock").plan,
+    "graph": lambda Xs, Xt: kpg.graph_ot(Xs, Xt).plan,
+    "projections": lambda Xs, Xt: kpg.graph_ot(*FEATURES, projections=(Xs, Xt)).plan,
+}
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame], ids=["pandas", "polars"])
+@pytest.mark.parametrize("compare", COMPARISONS.values(), ids=COMPARISONS)
+def test_features_are_compared_by_name(compare, frame):
+    Xs, Xt = (frame(dict(zip("abc", X.T, strict=True))) for X in FEATURES)
+    assert_allclose(compare(Xs, Xt[["b", "c", "a"]]), compare(*FEATURES), atol=1e-12)
+
+
+@pytest.mark.parametrize("compare", COMPARISONS.values(), ids=COMPARISONS)
+def test_other_features_stay_positional(compare):
+    def named(*headers):
+        frames = (pd.DataFrame(X, columns=list(h)) for X, h in zip(FEATURES, headers, strict=True))
+        return compare(*frames)
+
+    expected = compare(*FEATURES)
+    assert_allclose(named("abc", "xyz"), expected, atol=1e-12)
+    for headers in (("abc", "bax"), ("aab", "bac"), ("aab", "baa")):
+        with pytest.warns(UserWarning, match="by position, although its header"):
+            assert_allclose(named(*headers), expected, atol=1e-12)
 
 
 def test_other_indices_stay_positional(fitted):

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+import scipy.sparse
 import torch
 from numpy.testing import assert_allclose
 from scipy.optimize import linear_sum_assignment
@@ -89,6 +90,9 @@ CONSTANT = {
     "zeros": np.zeros((40, 3)),
     "last digit": 0.3 + 2.0**-54 * (X > 0),
     "last digit of float32": np.float32(0.3 + 2.0**-25 * (X > 0)),
+    "last digits": 1 + 3e-16 * Y,
+    "last digits of float32": np.float32(1 + 2e-7 * Y),
+    "last digits, sparse": scipy.sparse.csr_array((1 + 3e-16 * Y) * [1, 0, 1]),
 }
 
 
@@ -108,6 +112,37 @@ CONSTANT = {
 def test_a_constant_side_is_reported(call, points):
     with pytest.warns(UserWarning, match="All rows of Xt? "):
         call(points)
+
+
+@pytest.mark.parametrize("name", [name for name in CONSTANT if "digits" in name])
+def test_a_few_roundings_are_one_point(name):
+    with pytest.warns(UserWarning, match="All rows of Xs"):
+        G = kpg.guiding_matrix(CONSTANT[name], X, K)
+        assert_allclose(G, kpg.guiding_matrix(CONSTANT["zeros"], X, K), atol=1e-7)
+    with pytest.warns(UserWarning, match="All rows of Xs") as said:
+        kpg.KeypointTransport().fit(CONSTANT[name], Xt=X, K=K)
+    assert any("are identical" in str(warning.message) for warning in said)
+    with pytest.warns(UserWarning, match="All rows of Xs.*count as one point"):
+        kpg.solve_sample(CONSTANT[name], X, [], model="kp")
+    with pytest.warns(UserWarning, match="All rows of Xs") as said:
+        kpg.graph_ot(CONSTANT[name], X, K=K, lam=1)
+    assert any("no information" in str(warning.message) for warning in said)
+
+
+@pytest.mark.parametrize(("dtype", "offset"), [("float64", 1e14), ("float32", 1e6)])
+def test_differences_that_may_be_rounding_are_kept_with_a_warning(dtype, offset):
+    steps = (np.c_[:40] % 8).astype(dtype)
+    with pytest.warns(UserWarning, match="All rows of Xs.*kept apart.*subtract"):
+        G = kpg.guiding_matrix(offset + steps, X, K)
+    assert_allclose(G, kpg.guiding_matrix(steps, X, K), atol=1e-7)
+    assert_allclose(G, kpg.guiding_matrix(offset / 100 + steps, X, K), atol=1e-7)
+
+
+def test_the_correlation_does_not_scale_up_rounding():
+    with pytest.raises(ValueError, match="Row 39 of Xs is constant"):
+        kpg.guiding_matrix(np.vstack([X[1:], [0.3, 0.1 + 0.2, 0.3]]), Y, K, metric="correlation")
+    with pytest.warns(UserWarning, match="All rows of Xs"):  # the middle entry is centred to noise
+        kpg.guiding_matrix(abs(X[:, :1]) * [0.1, 0.2, 0.3], Y, K, metric="correlation")
 
 
 def test_rows_of_one_direction_are_constant_under_the_cosine():

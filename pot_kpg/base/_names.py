@@ -18,6 +18,14 @@ def column_names(table: Array) -> Names:
     return _names(getattr(table, "columns", None))
 
 
+def feature_names(table: Array) -> Names:
+    """As `column_names`, and also those of Polars and Arrow, whose headers are plain lists."""
+    header = getattr(table, "column_names", None)
+    if not isinstance(header, list):  # in pandas, that would be a column of this name
+        header = getattr(table, "columns", None)
+    return header if isinstance(header, list) else _names(header)
+
+
 def _names(index: Any) -> Names:
     """pandas' default index, 0, 1, 2 and on as a range, names nothing."""
     if not hasattr(index, "get_indexer"):
@@ -28,21 +36,36 @@ def _names(index: Any) -> Names:
 
 def aligned(name: str, values: Array, rows: Names, columns: Names = None) -> Array:
     """The values in the order of the named rows and columns, where both sides have names."""
-    for axis, wanted in enumerate((rows, columns)):
-        own = None if wanted is None else (row_names, column_names)[axis](values)
-        if wanted is None or own is None or own == wanted:
-            continue
-        places = {label: place for place, label in enumerate(own)}
-        missing = [label for label in wanted if label not in places]
-        if not missing and len(places) == len(own):
-            values = values.take([places[label] for label in wanted], axis=axis)
-        elif len(missing) < len(wanted) == len(own):
-            cause = f"lacks {missing[0]!r}" if missing else "repeats names"
-            warn(
-                f"{name} is read by position, although its {('index', 'header')[axis]} has the "
-                f"data's names in another order: it {cause}. Reindex it, or pass {name}.to_numpy()."
-            )
+    if rows is not None and (order := _order(name, "index", row_names(values), rows)):
+        values = values.take(order, axis=0)
+    if columns is not None and (order := _order(name, "header", column_names(values), columns)):
+        values = values.take(order, axis=1)
     return values
+
+
+def aligned_features(name: str, X: Array, own: Names, wanted: Names) -> Array:
+    """An array whose columns are called `own`, in the order of the other side's features."""
+    order = _order(name, "header", own, wanted, may_repeat=False)
+    return X if order is None else X[:, np.array(order)]
+
+
+def _order(
+    name: str, part: str, own: Names, wanted: Names, may_repeat: bool = True
+) -> list[int] | None:
+    """The place of each wanted name among its own, or None to go by position."""
+    if wanted is None or own is None or own == wanted:
+        return None
+    places = {label: place for place, label in enumerate(own)}
+    missing = [label for label in wanted if label not in places]
+    if not missing and len(places) == len(own) and (may_repeat or len(set(wanted)) == len(wanted)):
+        return [places[label] for label in wanted]
+    if len(missing) < len(wanted) == len(own):
+        cause = f"it lacks {missing[0]!r}" if missing else "there are repeated names"
+        warn(
+            f"{name} is read by position, although its {part} has the data's names in another "
+            f"order: {cause}. Reindex it, or pass {name}.to_numpy()."
+        )
+    return None
 
 
 def like_pandas(given: Any, values: np.ndarray, names: Names, same_dtype: bool = False) -> Any:

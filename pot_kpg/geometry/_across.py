@@ -6,6 +6,7 @@ from scipy.spatial.distance import cdist
 from ..base._arrays import extremes, to_host
 from ..base._backends import Array, Output, backend_of, is_tensor
 from ..base._indices import spread
+from ..base._names import aligned_features
 from ..costs._dense import DenseCost
 from ..costs._factored import FactoredCost
 from ._distances import POWERS, distance_factors, distances, squared_distances
@@ -40,7 +41,7 @@ def dense_distances(source: Points, target: Points) -> DenseCost:
     """In some unit, and in the backend of the tensors among the points."""
     metric = source.effective_metric
     if callable(metric) or metric not in POWERS:
-        X, Y = _in_one_backend(source.coordinates, target.coordinates)
+        X, Y = _in_one_backend(*_in_common_order(source, target))
         C = distances(X, Y, metric)
         check_distances(source.name, metric, X, C, X)
         return DenseCost(C)
@@ -58,9 +59,15 @@ def _in_one_backend(X: Array, Y: Array) -> tuple[Array, Array]:
     return output.send(X), output.send(Y)
 
 
+def _in_common_order(source: Points, target: Points) -> tuple[Array, Array]:
+    """Both sides' coordinates, with the features in the source's order."""
+    Y = aligned_features(target.name, target.coordinates, target.columns, source.columns)
+    return source.coordinates, Y
+
+
 def _in_common_units(source: Points, target: Points) -> tuple[Array, Array]:
     """About a median, which outliers do not move, and in units that neither overflow nor vanish."""
-    X, Y = source.coordinates, target.coordinates
+    X, Y = _in_common_order(source, target)
     # A tensor may be float32, and one of its own values is an origin that both sides hold exactly.
     probes = to_host("points", (Y if is_tensor(Y) else X)[spread(min(len(X), len(Y)), _PROBES)])
     origin = np.sort(probes, axis=0)[len(probes) // 2]

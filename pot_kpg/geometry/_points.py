@@ -22,18 +22,18 @@ from ._distances import POWERS, distances, safe_units
 from ._geometry import Geometry, read_distances
 from ._metrics import Metric
 from ._neighbours import NeighbourGraph, graph_bytes
+from ._rounding import are_one_point, constant_rows
 
 _BLOCK = 2**21  # entries, at a time
 _WHOLE_SET_METRICS = ("mahalanobis", "seuclidean")  # SciPy fits them to the rows that it gets
 # Up to a factor, these are squared distances between directions, which do not cancel.
 _ANGULAR = ("cosine", "correlation")
-_ULPS = 4  # points that differ by no more than this many roundings are one point
 
 
 class Points(Geometry):
     """`rows` are finite and in float64: an array, a tensor or a sparse matrix.
 
-    `bits` is the width of the floats that they came in.
+    `bits` is the width of the floats that they came in, and `columns` names the features.
     """
 
     def __init__(
@@ -43,10 +43,11 @@ class Points(Geometry):
         metric: Metric = "sqeuclidean",
         names: Names = None,
         bits: int = 64,
+        columns: Names = None,
     ) -> None:
         super().__init__(name, names)
         self.rows, self.metric, self._bits = rows, metric, bits
-        self.columns: Names = None
+        self.columns = columns
         self.squared, self.traced = metric == "sqeuclidean", is_traced(rows)
         self._farthest: dict[bool, Any] = {}  # by whether it was sampled
 
@@ -64,8 +65,8 @@ class Points(Geometry):
         X = to_host(self.name, self.rows) if is_sparse(self.rows) else self.rows
         if self.metric in _ANGULAR:
             X = self._directions(X)
-        ends = to_host(self.name, X[np.array([0, len(X) - 1])])
-        if self._are_one_point(ends) and self._are_one_point(to_host(self.name, X)):
+        # A direction is rounded relative to its length of 1, also in an entry near 0.
+        if are_one_point(self.name, X, self._bits, size=float(self.metric in _ANGULAR)):
             return 0 * X + backend_of(X).detach(X[0])
         return X
 
@@ -73,13 +74,11 @@ class Points(Geometry):
     def neighbours(self) -> NeighbourGraph:
         if self.metric != "sqeuclidean":
             return super().neighbours
-        return NeighbourGraph(
-            self.rows if is_sparse(self.rows) else to_host(self.name, self.coordinates)
-        )
+        return NeighbourGraph(self._table)
 
     @cached_property
     def components(self) -> Components:
-        return Components(self.rows if is_sparse(self.rows) else self.coordinates)
+        return Components(self._table)
 
     @cached_property
     def structure(self) -> Array:
@@ -122,14 +121,18 @@ class Points(Geometry):
     def _in_safe_units(self) -> Callable[[Array], Array]:
         return safe_units(self.coordinates)
 
-    def _are_one_point(self, X: np.ndarray) -> bool:
-        low, high = X.min(0), X.max(0)
-        rounding = _ULPS * np.finfo(np.float64 if self._bits == 64 else np.float32).eps
-        return bool((high / 2 - low / 2 <= rounding * np.maximum(high, -low) / 2).all())
+    @property
+    def _table(self) -> Array:
+        """As `coordinates`, but on the host, and sparse rows stay sparse."""
+        if not is_sparse(self.rows):
+            return to_host(self.name, self.coordinates)
+        if are_one_point(self.name, self.rows, self._bits):
+            return self.rows[np.zeros(len(self), np.intp)]
+        return self.rows
 
     def _directions(self, X: Array) -> Array:
         host, centred = to_host(self.name, X), self.metric == "correlation"
-        for row in np.flatnonzero(np.ptp(host, axis=1) == 0 if centred else ~host.any(1)):
+        for row in np.flatnonzero(constant_rows(host, self._bits) if centred else ~host.any(1)):
             raise ValueError(
                 f"Row {row} of {self.name} is {'constant' if centred else 'all zero'}, so its "
                 f'{self.metric} distances are NaN. Remove such rows, or use metric="sqeuclidean".'

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..base._arrays import read_finite, read_points, read_sparse, refuse_entries
 from ..base._backends import Array, Output, float_bits, is_tensor, is_traced
-from ..base._names import column_names, row_names
+from ..base._names import column_names, feature_names, row_names
 from ..base._scalars import read_sides
 from ..base._sparse import dense_tensor, is_sparse
 from ._geometry import Geometry
@@ -15,6 +15,7 @@ from ._mesh import Mesh, Surface
 from ._metrics import Metric, read_metric
 from ._points import Points
 from ._precomputed import DistanceMatrix
+from ._rounding import warn_of_rounding
 
 
 def read_geometries(
@@ -27,7 +28,7 @@ def read_geometries(
 
 def read_table(name: str, X: Array) -> Points:
     """Points by scikit-learn's rules, for the estimators."""
-    return Points(name, read_points(name, X), names=row_names(X), bits=float_bits(X))
+    return _points(name, X, read_points(name, X), "sqeuclidean")
 
 
 def read_domain(name: str, given: Any) -> Geometry:
@@ -61,4 +62,11 @@ def _read(name: str, X: Array, metric: Metric, on_host: bool) -> Geometry:
         rows = read_finite(name, X)
         if is_tensor(X) and not on_host:
             rows = Output.of([X]).widened().send(dense_tensor(X))
-    return Points(name, rows, metric, row_names(X), float_bits(X))
+    return _points(name, X, rows, metric)
+
+
+def _points(name: str, given: Array, rows: Array, metric: Metric) -> Points:
+    """The rows, with the names and the precision of the table that they were read from."""
+    bits = float_bits(given)
+    warn_of_rounding(name, rows, bits)
+    return Points(name, rows, metric, row_names(given), bits, feature_names(given))

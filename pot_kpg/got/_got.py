@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from ..base._arrays import read_finite
-from ..base._backends import Array, Output, is_tensor, is_traced
+from ..base._backends import Array, Output, float_bits, is_tensor, is_traced
 from ..base._compiling import not_compiled
 from ..base._limits import require_dense, require_gromov
-from ..base._names import row_names
+from ..base._names import aligned_features, feature_names, row_names
 from ..base._pairs import read_pairs
 from ..base._scalars import read_fraction, read_nonnegative, read_threshold
 from ..base._sparse import dense_tensor
 from ..costs._dense import DenseCost
 from ..geometry._cosines import cosines, directions, edges
 from ..geometry._points import Points
+from ..geometry._rounding import warn_of_rounding
 from ..guide._guide import dense_guide, read_guide_settings
 from ..models._balanced import Balanced
 from ..models._minimise import minimise
@@ -122,13 +123,14 @@ def graph_ot(
     options = read_sample_options(reg, max_iter, tol)
     traced = any(map(is_traced, (Xs, Xt, *(projections or ()))))
     require_gromov(shape, traced, more_copies=8)
-    C = _cross_cost(x, y, projections, lam, output)
+    C = _cross_cost(x, y, (Xs, Xt), projections, lam, output)
     cross = Term.of("C", DenseCost(np.zeros(shape) if C is None else C))
     guides: list[Term] = []
     doubts: Sequence[str] = ()
     if len(pairs.i) > 1 and guidance:
         settings = read_guide_settings("softmax", 0.1, "js")
-        guide = dense_guide(Points("Xs", x), Points("Xt", y), pairs, settings)
+        source, target = Points("Xs", x, bits=float_bits(Xs)), Points("Xt", y, bits=float_bits(Xt))
+        guide = dense_guide(source, target, pairs, settings)
         guides, doubts = [Term.of("G", guide.G, guidance)], guide.doubts
     graphs = [Term.of("A", DenseCost(edges(cosines(z, z), threshold))) for z in (x, y)]
 
@@ -159,17 +161,21 @@ def graph_ot(
 
 def _read_tokens(name: str, X: Array, output: Output) -> Array:
     host, wide = read_finite(name, X), output.widened()
+    warn_of_rounding(name, host, float_bits(X))
     require_dense(
         f"The directions of {name}", host.shape, 4 + 4 * is_traced(X), "Use fewer tokens."
     )
     return directions(wide.send(dense_tensor(X))) if is_tensor(X) else wide.send(directions(host))
 
 
-def _cross_cost(x: Array, y: Array, projections: Any, lam: float, output: Output) -> Array:
+def _cross_cost(
+    x: Array, y: Array, tables: Sequence[Array], projections: Any, lam: float, output: Output
+) -> Array:
     """The cosine distances, or None where there are none and none are needed."""
-    names = "Xs and Xt"
+    names, second = "Xs and Xt", "Xt"
     if projections is not None:
-        names, counts = "the two projections", (len(x), len(y))
+        names, second = "the two projections", "projections[1]"
+        tables, counts = projections, (len(x), len(y))
         x, y = (_read_tokens(f"projections[{s}]", projections[s], output) for s in (0, 1))
         if (len(x), len(y)) != counts:
             raise ValueError(
@@ -177,6 +183,7 @@ def _cross_cost(x: Array, y: Array, projections: Any, lam: float, output: Output
                 f"{len(x)} and {len(y)}."
             )
     if x.shape[1] == y.shape[1]:
+        y = aligned_features(second, y, feature_names(tables[1]), feature_names(tables[0]))
         return 1 - cosines(x, y)
     if lam > 0:
         raise ValueError(
