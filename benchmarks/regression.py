@@ -77,7 +77,8 @@ def compare(checkout, names):
             runs = [(run(ours, name), run(theirs, name)) for _ in range(REPEATS)]
             (new, answer), (old, before) = map(min, zip(*runs, strict=True))
             print(
-                f"{name:17}{new:7.3f} s, {new / old:.2f} of the other's; answers {answer:.9g}, {before:.9g}",
+                f"{name:17}{new:7.3f} s, {new / old:.2f} of the other's; "
+                f"answers {answer:.9g}, {before:.9g}",
                 flush=True,
             )
 

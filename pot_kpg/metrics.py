@@ -141,6 +141,11 @@ def foscttm(X: Array, Y: Array) -> float:
     float
         0 is perfect and 0.5 is chance. A tie counts as half.
 
+    References
+    ----------
+    Liu, Huang, Singh, Vert and Noble (2019). Jointly Embedding Multiple Single-Cell Omics
+    Measurements. WABI.
+
     Examples
     --------
     >>> foscttm([[0], [1], [2]], [[0], [1], [2]]), foscttm([[0], [1]], [[1], [0]])

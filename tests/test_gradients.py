@@ -46,7 +46,7 @@ def one_at_a_time(rng, arrays):
 @pytest.mark.parametrize("mask", [None, MASK], ids=["unmasked", "masked"])
 @pytest.mark.parametrize("reg", [None, 0.2])
 @pytest.mark.parametrize("model", VALUES)
-def test_twins(rng, gradients, model, reg, mask):
+def test_the_2_variants(rng, gradients, model, reg, mask):
     a = np.array([0.51, 0.33, 0.3, 0.2, 0.37, 0.49])
     b = np.array([0.3, 0.27, 0.62, 0.45, 0.56 if model in ("rl", "gw", "stiff") else 0.74])
     arrays = [a, b, *rng.random((2, 6, 5)), *(C / 3 for C in structures(rng, 6, 5, "directed"))]

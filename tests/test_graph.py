@@ -43,7 +43,7 @@ def test_ipot_tends_to_the_limit_of_algorithm_1(rng):
     assert_allclose(kpg.ipot([], [], M), T, atol=1e-5)
 
 
-def test_ipot_keeps_the_backend_and_honours_zeros_and_closed_pairs(rng, convert):
+def test_ipot_keeps_the_backend_and_honours_zeros_and_forbidden_pairs(rng, convert):
     M, a = rng.random((4, 5)), np.array([0.5, 0, 0.25, 0.25])
     M[0, M[0].argmin()] = np.inf
     P = kpg.ipot(convert(a), [], convert(M))

@@ -186,7 +186,7 @@ def test_pinned_keypoints_do_not_blank_a_smooth_plan(ax):
 
 
 @pytest.mark.parametrize("size", [20, 2000])
-def test_a_closed_row_of_a_mask_is_dark_at_any_size(size, ax):
+def test_a_forbidden_row_of_a_mask_is_dark_at_any_size(size, ax):
     mask = kpg.keypoint_mask(ot.unif(size), ot.unif(size), [(0, 0)])
     shades = plot.heatmap(mask, ax=ax).images[0].norm(cells(ax))
     assert shades[0, 1:].min() > 0.9 and shades[1:, 1:].max() == 0

@@ -41,7 +41,7 @@ def test_the_optimum_is_that_of_emd(kind, skewed, rng, capsys):
 
 
 @pytest.mark.parametrize("kind", ["uniform", "points"])
-def test_closed_pairs_stay_closed(kind, rng):
+def test_forbidden_pairs_get_no_mass(kind, rng):
     G, (a, b), mask = COSTS[kind](rng), weights(rng, False), rng.random((M, N)) < 0.2
     P = kpg.kpg_rl(a, b, None, G, [], mask=mask)
     assert_coupling(P, a, b, [], mask)

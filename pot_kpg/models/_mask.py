@@ -30,6 +30,11 @@ def keypoint_mask(a: Array, b: Array, K: Array) -> Array:
     array of bool, shape (m, n)
         True where mass may move, in the backend of the weights.
 
+    References
+    ----------
+    Gu, Yang, Zeng, Sun and Xu (2022). Keypoint-Guided Optimal Transport with Applications in
+    Heterogeneous Domain Adaptation. NeurIPS.
+
     Examples
     --------
     >>> keypoint_mask([0.5, 0.5], [0.25, 0.25, 0.5], [(0, 1)])

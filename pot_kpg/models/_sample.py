@@ -97,6 +97,11 @@ def solve_sample(
         ``P.T @ v`` and ``pull(v)`` for ``P @ v``. A lazy result has ``lazy_plan``, which computes
         the rows that are asked for. Its ``plan`` is None with `reg`; without, use ``sparse_plan``.
 
+    References
+    ----------
+    Gu, Yang, Zeng, Sun and Xu (2022). Keypoint-Guided Optimal Transport with Applications in
+    Heterogeneous Domain Adaptation. NeurIPS.
+
     Examples
     --------
     >>> Xs, Xt = [[0], [1], [3], [4]], [[8, 8], [0, 0], [6, 6], [2, 2]]

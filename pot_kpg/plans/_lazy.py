@@ -91,13 +91,38 @@ class LazyPlan(Stored, Plan, LazyTensor):
         )
 
     def sum(self, axis: int | None = None, out: None = None) -> Any:  # np.sum passes `out`
+        """The total mass, or a marginal. It takes no pass over the pairs.
+
+        Parameters
+        ----------
+        axis : {0, 1}, optional
+            1 gives the mass that each row sends, and 0 the mass that each column receives.
+        out : None
+            Unused. ``np.sum`` passes it.
+
+        Returns
+        -------
+        float, or ndarray of shape (m,) or (n,)
+        """
         if axis is None:
             return self.sum(0).sum()
         sent, received = self.sums
         return self.pinned.sum(axis) + (sent if axis in (1, -1) else received)
 
     def argmax(self, axis: int, out: None = None) -> np.ndarray:
-        """Where each row or column is largest. It takes a pass over all pairs."""
+        """Where each row or column is largest. It takes a pass over all pairs.
+
+        Parameters
+        ----------
+        axis : {0, 1}
+            1 gives a column for each row, and 0 a row for each column.
+        out : None
+            Unused. ``np.argmax`` passes it.
+
+        Returns
+        -------
+        ndarray of int, shape (m,) or (n,)
+        """
         if axis not in (-2, -1, 0, 1):
             raise IndexError(f"A plan has the axes 0 and 1, got {axis!r}.")
         plan = self if axis in (1, -1) else self.T
@@ -140,6 +165,17 @@ class LazyPlan(Stored, Plan, LazyTensor):
         return float(u @ self.sum(1) + v @ self.sum(0) - reg * self.negentropy())
 
     def toarray(self) -> np.ndarray:
+        """The whole plan as a dense array.
+
+        Returns
+        -------
+        ndarray, shape (m, n)
+
+        Raises
+        ------
+        TooLargeError
+            If it would not fit in memory.
+        """
         return self[:]
 
     def shared_out(self, rows: Any = None, columns: Any = None) -> "LazyPlan":
@@ -168,7 +204,17 @@ class LazyPlan(Stored, Plan, LazyTensor):
         return scipy.sparse.issparse(self.core)
 
     def sparse(self) -> scipy.sparse.csr_array:
-        """The whole plan, where the core is sparse."""
+        """The whole plan, where the core is sparse.
+
+        Returns
+        -------
+        scipy.sparse.csr_array, shape (m, n)
+
+        Raises
+        ------
+        TooLargeError
+            If its entries would not fit in memory.
+        """
         rows, columns = ((side != 0).sum(0) * 1.0 for side in (self.left, self.right))
         entries = rows @ (self.core != 0) @ columns
         remedy = "Use push, pull or some rows of lazy_plan."
