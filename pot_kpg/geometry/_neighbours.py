@@ -81,6 +81,12 @@ class NeighbourGraph(Stored):
             before, now = now, before + weight * (self._walk @ now + source - before)
         return now
 
+    def averaged(self, values: np.ndarray, steps: int) -> np.ndarray:
+        """Each node's mean of values on the nodes, over the ends of random walks from it."""
+        for _ in range(steps):
+            values = self._walk @ values / _PERSISTENCE
+        return values
+
     def components(self) -> np.ndarray:
         """The connected component of each node."""
         return connected_components(self._walk > 0, directed=False)[1]

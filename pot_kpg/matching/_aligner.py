@@ -59,6 +59,7 @@ class Aligner(ABC):
     ) -> None:
         """The pairs of `evidence` are between nodes."""
         self.source, self.target, self.evidence, self.rng = source, target, evidence, rng
+        self.given = evidence.pairs  # also those that the loop sets aside
 
     @staticmethod
     @abstractmethod
@@ -93,6 +94,10 @@ class Aligner(ABC):
     def merit(self, round_: Round, plan: RoundPlan) -> float:
         """How well a plan fits the two structures; higher is better."""
         return round_.merit
+
+    def is_settled(self, run: Run) -> bool:
+        """Whether a run rests on so many pairs of its own that no given one steers it."""
+        return False
 
     @abstractmethod
     def trust(self, run: Run, pairs: np.ndarray) -> np.ndarray:

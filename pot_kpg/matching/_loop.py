@@ -40,7 +40,8 @@ def grow(
     if 0 < wrong.sum() < len(pairs) / 2:  # or else it is the match that is wrong
         report(f"{wrong.sum()} of {len(pairs)} pairs are set aside")
         aligner = kind(source, target, replace(evidence, pairs=pairs[~wrong]), rng)
-        if wrong.mean() >= _STEERING:
+        aligner.given = pairs
+        if wrong.mean() >= _STEERING and not aligner.is_settled(run):
             run = aligner.search(partial(refine, aligner, report))
             trust = aligner.trust(run, pairs)
         aligner.evidence = replace(evidence, pairs=pairs[trust >= TRUSTED])

@@ -10,6 +10,8 @@ from ..plans._barycentres import barycentres
 from ._side import Side
 
 _UNCOVERED = 0.1  # the probability below which nothing of the source counts as near a node
+_NEIGHBOURLY, _STEPS = 0.9, 10  # more smoothing mends more errors, but swallows small classes
+_SHARPENING = 2  # the power that undoes the blur of a smooth plan and of that smoothing
 
 
 def mean_values(plan: Any, source: Side, target: Side, values: np.ndarray) -> np.ndarray:
@@ -38,7 +40,13 @@ def class_probabilities(plan: Any, source: Side, target: Side, Y: np.ndarray) ->
     totals = votes.sum(1, keepdims=True)
     shares = (votes / np.maximum(totals, 1e-300))[target.nearest_of(totals[:, 0] > 0)]
     chance = Y.sum(0) / Y.sum()
-    shares = np.where(shares.any(1, keepdims=True), shares, chance)
+    shares = own = np.where(shares.any(1, keepdims=True), shares, chance)
+    # Where its partner is in doubt, a node's own neighbours tell its class better than the plan.
+    doubt = (_NEIGHBOURLY * (1 - target.present) * (target.links.sum(1) > 0))[:, None]
+    for _ in range(_STEPS):
+        shares = (1 - doubt) * own + doubt * target.smoothed(shares)
+    shares **= 1 + (_SHARPENING - 1) * doubt / _NEIGHBOURLY
+    shares /= shares.sum(1, keepdims=True)
     return (shares * np.maximum(target.covered, 1e-3)[:, None])[target.node_of]
 
 

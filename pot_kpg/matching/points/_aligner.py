@@ -8,39 +8,46 @@ from dataclasses import replace
 import numpy as np
 
 from ...base._limits import require_memory
-from ...costs._factored import FactoredCost
+from ...costs._sparse import SparseCost
 from ...geometry._points import Points
 from ...solvers._marginals import AtMost
 from .._aligner import Aligner, Findings, Refine, Run, Stage, require_pairs_within
-from .._evidence import Evidence
+from .._evidence import TRUSTED, Evidence
 from .._ranking import MOST_CANDIDATES
 from .._side import Side
-from .._smooth import turned_cost
-from .._transport import Round, RoundPlan
+from .._transport import Round, RoundPlan, transport
 from ._canonical import canonical_cost
-from ._guides import MOST_ANCHORS, Anchors
-from ._judgement import distinct_share, pair_ranks, partner_probabilities
+from ._chance import chance_of_fit
+from ._guides import MOST_ANCHORS, Anchors, Costs
+from ._judgement import Partners, distinct_share, neighbourhood_trust, pair_ranks
 from ._maps import FeatureMap
+from ._populations import SMOOTH, Populations
+from ._posterior import rarities
 
 _MOST_PAIRS = 4e10  # 200,000 a side, which take hours
 _NODE_BYTES = 16_000  # of the components, the candidates and their copies
-_SWEEPS, _FULL_SWEEPS = 3, 100  # the second for smooth and final plans, whose mass has far to go
+_SWEEPS, _FULL_SWEEPS = 3, 100  # the second for a final plan, whose mass has far to go
 _SHARPNESS = 6.5  # the typical cost of a row's best column over reg: decisive against stuck
 _PRICE = 4  # times that cost, past which a partial plan leaves an item out
 _LINEAR_REG = 0.1
-_SMOOTH_REG, _GUIDE_SHARE = 0.06, 0.1  # softer is safer on cells, but blurs
-_SMOOTH = Stage(resolution=0, rounds=8)
+_RARITY_REG, _RARITY_PRICE = 0.83, -1.15  # lower ones keep fewer and surer pairs
 _SEARCH_RANK = 64  # fewer axes are found more easily, and more tell more partners apart
 _ROWS_PER_AXIS = 6  # with fewer, whitening makes all rows equally far apart
 _DECISIVE = 0.25  # the share of distinct partners at which no other start is tried
-_DISTINCT = 0.1  # the share below which partners count as unknown; chance gives up to 0.05
-_PAIR_RANK = 0.01  # the median rank of the given partners that also shows them known
+_DISTINCT, _BY_CHANCE = 0.1, 0.06  # the shares that show partners, and that chance can give
+_PAIR_RANK = 0.01  # the median rank of the given partners that shows a map as fine as theirs
+_SIGNIFICANT = 0.05  # the share of random evidence that is taken for real
 _LINKS = 10  # of a node, that the result keeps
+_FAILURE = (
+    "The evidence fits the two structures no better than random rows do. Check it, and give more: "
+    "about ten pairs, or a few for each class."
+)
 
 
 class PointAligner(Aligner):
-    """A fine run aligns ever more principal components. If no partners stand out from their
-    neighbours at its end, as among cells, the smooth plan is the answer."""
+    """A fine run aligns ever more principal components, and then does so again under the pairs
+    that stand out from their neighbours. If none do, as among cells, a smooth plan is the answer.
+    """
 
     @staticmethod
     def require_room(source: Points, target: Points, evidence: Evidence) -> None:
@@ -48,11 +55,8 @@ class PointAligner(Aligner):
         tables = [side.bytes_for_components() for side in (source, target)]
         columns = min(len(evidence.pairs), MOST_ANCHORS) + len(evidence.shared_classes)
         columns += evidence.common[0].shape[1] if evidence.common else 0
-        needed = (
-            sum(tables)
-            + 2 * max(tables)
-            + (_NODE_BYTES + 64 * columns) * (len(source) + len(target))
-        )
+        needed = sum(tables) + 2 * max(tables)
+        needed += (_NODE_BYTES + 64 * columns) * (len(source) + len(target))
         what = f"match on {len(source):,} x {len(target):,} points"
         require_memory(what, needed, "Use fewer rows, features or classes.")
 
@@ -66,6 +70,7 @@ class PointAligner(Aligner):
         super().__init__(source, target, evidence, rng)
         self._sides = source.components, target.components
         self._anchors = Anchors(self._sides, evidence)
+        self._populations = Populations(self._sides, self._anchors, rng)
         size = min(len(side.nodes) for side in self._sides)
         width = max(side.nodes.shape[1] for side in self._sides)
         top = min(width, max(size // _ROWS_PER_AXIS, 3))
@@ -73,85 +78,103 @@ class PointAligner(Aligner):
         ranks = np.geomspace(first, top, 2 + int(3 * np.log2(top / first))).round()
         search = Stage(first, rounds=60, patience=6, gain=1.005, merits=(-math.inf, 0.99))
         self._stages = [search, *map(Stage, ranks[1:])]
+        # Going back to the first rank lets go of the wrong pairs that only confirm each other.
+        self._partial_stages = list(map(Stage, [*np.geomspace(first, top, 6).round(), top]))
 
     @property
     def counts(self) -> tuple[np.ndarray, np.ndarray]:
         return self._sides[0].counts * 1.0, self._sides[1].counts * 1.0
 
     def search(self, refine: Refine) -> Run:
-        best, lead, smooth = None, -1.0, functools.cache(lambda: self._smooth_run(refine))
+        runs: list[tuple[float, Run]] = []
+        smooth = functools.cache(lambda: self._populations.search(refine))
 
         def starts() -> Iterator[Round | Run]:
-            rigid = self._anchors.by_distances()
-            if distinct_share(rigid) > _DISTINCT:
+            rigid = Costs(self._anchors.by_distances())
+            if distinct_share(rigid.cost) > _DISTINCT:
                 yield replace(self._fine(rigid), marginals=(AtMost, AtMost), price=_PRICE)
-            yield self._round(self._anchors.by_cosines(), _LINEAR_REG, _SWEEPS)
-            yield smooth()
-            # Going back to the first rank shakes a half-solved match out of its local optimum.
-            yield best  # type: ignore[misc]
+            linear = self._fine(Costs(self._anchors.by_cosines()))
+            yield replace(linear, reg=_LINEAR_REG, relative=False)
+            weights = self._populations.shared_weights(smooth())
+            yield replace(smooth(), round=replace(linear, weights=weights))
+            yield runs[0][1]  # going back to the first rank shakes it out of a local optimum
 
         for start in starts():
             run = refine(start, self._stages)
-            if (share := distinct_share(run.round.cost)) > lead:
-                best, lead = run, share
-            if share > _DECISIVE:
+            runs.append((distinct_share(run.round.cost), run))
+            runs[:] = [max(runs, key=lambda scored: scored[0])]
+            if runs[0][0] > _DECISIVE:
                 break
-        assert best is not None
+        share, best = runs[0]
         ranks = pair_ranks(best.round.cost, self.evidence.pairs)
-        known = lead > _DISTINCT or (len(ranks) >= 5 and np.median(ranks) < _PAIR_RANK)
-        return best if known else smooth()
+        if share <= _DISTINCT and not (len(ranks) >= 5 and np.median(ranks) < _PAIR_RANK):
+            return smooth()
+        if share <= _BY_CHANCE:  # then the sides share a map, but hardly any items
+            return best
+        return refine(self._partial(best.round.state), self._partial_stages)
 
     def next_round(self, last: Round, plan: RoundPlan, stage: Stage, step: int) -> Round:
-        if stage is _SMOOTH:
-            graphs = [side.neighbours for side in self._sides]
-            bases = [graph.nodes[graph.node_of] for graph in graphs]
-            cost = turned_cost(bases, self.counts, plan, self._anchors.by_diffusion, _GUIDE_SHARE)
-            return self._round(_single(cost), _SMOOTH_REG, _FULL_SWEEPS)
-        searching = step if stage.rounds > 1 else None
+        if stage is SMOOTH:
+            return self._populations.next_round(last, plan)
+        searching, rank = step if stage.rounds > 1 else None, int(stage.resolution)
         cost, alignment, merit = canonical_cost(
-            self._sides, self._anchors, plan, int(stage.resolution), searching, last.state
+            self._sides, self._anchors, plan, rank, searching, last.state.alignment
         )
-        following = replace(self._fine(cost), merit=merit, state=alignment)
-        return replace(following, marginals=last.marginals, price=last.price)
+        costs = Costs(self._anchors.with_common(cost, plan), alignment)
+        if isinstance(last.cost, SparseCost):
+            return replace(self._partial(costs), merit=merit)
+        kept = {"marginals": last.marginals, "price": last.price, "weights": last.weights}
+        return replace(self._fine(costs), merit=merit, **kept)
+
+    def is_settled(self, run: Run) -> bool:
+        return isinstance(run.round.cost, SparseCost)
 
     def trust(self, run: Run, pairs: np.ndarray) -> np.ndarray:
-        # A wrong partner's rank is uniform, and a right one's about as low as the others'.
-        ranks = pair_ranks(run.round.cost, pairs)
-        scale = 2 * np.median(ranks) + 0.01 if len(ranks) else 1.0
-        odds = 9 * 2 / scale / (1 + ranks / scale) ** 3
-        return odds / (1 + odds)
+        cost = run.round.state.cost + self._anchors.conflicts
+        if not self.is_settled(run):
+            return neighbourhood_trust(cost, pairs)
+        return Partners(cost, self.counts, replace(self.evidence, pairs=pairs[:0])).trust(pairs)
 
     def conclude(self, run: Run, trust: np.ndarray, refine: Refine) -> Findings:
-        plan, cost = refine(replace(run.round, sweeps=_FULL_SWEEPS)).plan, run.round.cost
-        sides, failure = [], ""
-        if len(trust) and np.median(pair_ranks(cost, self.evidence.pairs)) > 0.3:
-            failure = "The given pairs do not fit the two structures. Check them, or give more."
-        for components, directed in zip(self._sides, (cost, cost.T), strict=True):
-            confidence, _ = partner_probabilities(directed)
-            confidence *= run.round.relative and not failure
-            links, ones = components.neighbours.links(_LINKS), np.ones(len(confidence))
-            sides.append(
-                Side(
-                    components.node_of, components.counts * 1.0, links, confidence, confidence, ones
-                )
-            )
+        failure = "" if self._beats_chance(run, trust) else _FAILURE
+        trusted = replace(self.evidence, pairs=self.given[trust >= TRUSTED])
+        if run.round.state.alignment is None:
+            plan = transport(self._populations.on_all_nodes(run), trusted, self.counts)
+            found, covered = Partners.unknown(plan, self.counts), self._populations.coverage(run)
+        else:
+            found = Partners(run.round.state.cost + self._anchors.conflicts, self.counts, trusted)
+            if self.is_settled(run):
+                plan, covered = found.plan(), found.coverage(self._sides)
+            else:
+                plan = transport(replace(run.round, sweeps=_FULL_SWEEPS), trusted, self.counts)
+                covered = [np.ones(len(counts)) for counts in self.counts]
+        kept, sides = plan.largest_entries(MOST_CANDIDATES), []
+        for side, (confidence, present) in enumerate(found.at_best_of(kept)):
+            nodes = self._sides[side]
+            confidence *= 0.5 if failure else 1
+            links = nodes.neighbours.links(_LINKS)
+            near = np.maximum(covered[side], present)
+            sides.append(Side(nodes.node_of, self.counts[side], links, confidence, present, near))
         maps = (
             FeatureMap(*self._sides, plan, self.source.columns),
             FeatureMap(self._sides[1], self._sides[0], plan.T, self.target.columns),
         )
-        return Findings(plan.largest_entries(MOST_CANDIDATES), (sides[0], sides[1]), failure, maps)
+        return Findings(kept, (sides[0], sides[1]), failure, maps)
 
-    def _smooth_run(self, refine: Refine) -> Run:
-        guide = _single(self._anchors.by_diffusion)
-        return refine(self._round(guide, 2 * _SMOOTH_REG, _FULL_SWEEPS), [_SMOOTH])
+    def _beats_chance(self, run: Run, trust: np.ndarray) -> bool:
+        if run.round.state.alignment is not None and (trust >= TRUSTED).sum() >= len(trust) / 2:
+            return True
+        # All given pairs are tested, since those that were kept have been chosen to fit.
+        anchors = Anchors(self._sides, replace(self.evidence, pairs=self.given))
+        graphs = [side.neighbours for side in self._sides]
+        return chance_of_fit(graphs, anchors.weights, self.rng) < _SIGNIFICANT
 
-    def _fine(self, cost: FactoredCost) -> Round:
-        return replace(self._round(cost, 1 / _SHARPNESS, _SWEEPS), relative=True)
+    def _fine(self, costs: Costs) -> Round:
+        cost = costs.cost + self._anchors.conflicts
+        round_ = Round(cost, self.counts, _SWEEPS, 1 / _SHARPNESS, relative=True, state=costs)
+        return replace(round_, potentials=np.zeros(cost.shape[1]))
 
-    def _round(self, cost: FactoredCost, reg: float, sweeps: int) -> Round:
-        start = np.zeros(cost.shape[1])
-        return Round(cost + self._anchors.conflicts, self.counts, sweeps, reg, potentials=start)
-
-
-def _single(cost: FactoredCost) -> FactoredCost:
-    return FactoredCost(cost.left.astype(np.float32), cost.right.astype(np.float32))
+    def _partial(self, costs: Costs) -> Round:
+        cost = SparseCost(rarities(costs.cost + self._anchors.conflicts))
+        round_ = Round(cost, self.counts, 20, _RARITY_REG, (AtMost, AtMost), price=_RARITY_PRICE)
+        return replace(round_, potentials=np.zeros(cost.shape[1]), state=costs)

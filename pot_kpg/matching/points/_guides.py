@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -14,9 +15,18 @@ from ...geometry._distances import distance_factors, squared_distances
 from ...geometry._scaling import standardise, unit_rows
 from .._evidence import Evidence
 from .._smooth import diffusion_guide
+from .._transport import RoundPlan
 
 _LINEAR_RANK, _LINEAR_WHITENING = 128, 0.7  # of the cosines to the anchors
 MOST_ANCHORS = 1024  # pairs that enter the guides: more add memory, and all are pinned anyway
+_REACHED = 0.25  # of the usual diffused evidence: a node with less is as likely beyond it
+
+
+class Costs(NamedTuple):
+    """What a round between points came from."""
+
+    cost: FactoredCost  # without the conflicts between labels
+    alignment: np.ndarray | None = None  # of the components, in a fine round
 
 
 class Anchors:
@@ -28,7 +38,7 @@ class Anchors:
     def __init__(self, sides: Sequence[Components], evidence: Evidence) -> None:
         self._sides, classes = sides, evidence.shared_classes
         pairs = evidence.pairs[spread(len(evidence.pairs), MOST_ANCHORS)]
-        self.places, self.weights, members = [], [], []
+        self.places, self.weights, members, features = [], [], [], []
         for index, side in enumerate(sides):
             rows = np.arange(len(side.node_of))
             pool = scipy.sparse.csr_array((1 / side.counts[side.node_of], (side.node_of, rows)))
@@ -42,6 +52,8 @@ class Anchors:
                 shared = standardise(to_host("common", pool @ evidence.common[index]))
             self.weights.append(np.hstack([self.places[-1], shared]))
             members.append(Y)
+            features.append(shared / np.sqrt(max(shared.shape[1], 1)))
+        self._ground = half_squares(*features) if features[0].any() else None
         # Two nodes that are both labelled, and differently, cost the sphere's diameter more.
         self.conflicts = FactoredCost(2 * members[0], members[1].sum(1, keepdims=True) - members[1])
 
@@ -69,6 +81,35 @@ class Anchors:
             g.relate(g.pool(w))[g.node_of] for g, w in zip(graphs, self.weights, strict=True)
         )
         return diffusion_guide(*relations)
+
+    @property
+    def reach(self) -> list[np.ndarray]:
+        """The probability that a pair or a labelled row lies in each node's population."""
+        reach = []
+        for side, places in zip(self._sides, self.places, strict=True):
+            graph, marked = side.neighbours, places.any(1, keepdims=True) * 1.0
+            near = graph.averaged(graph.pool(marked), steps=10)[graph.node_of, 0]
+            usual = np.average(near, weights=marked[:, 0] + 1e-300)
+            reach.append(1 - 1 / (1 + (near / (_REACHED * usual + 1e-30)) ** 4))
+        return reach
+
+    def with_common(self, cost: FactoredCost, plan: RoundPlan) -> FactoredCost:
+        """A mean of the cost and the common features' distance, by what each tells of the plan."""
+        if self._ground is None:
+            return cost
+        ours, theirs = _precision(cost, plan), _precision(self._ground, plan)
+        # Its own plan would flatter the ground cost, so that never gets the larger share.
+        share = min(theirs / (ours + theirs + 1e-300), 0.5)
+        return cost.affine(1 - share) + self._ground.affine(share)
+
+
+def _precision(cost: FactoredCost, plan: RoundPlan) -> float:
+    """The factor that makes a squared distance the log likelihood ratio of a Gaussian model."""
+    sample = cost.sample().astype(np.float64)
+    chance = sample.mean() or 1.0
+    planned = np.vdot(cost.left, plan @ cost.right) / plan.marginals[0].sum()
+    residual = np.clip(planned / chance, 1e-6, 1)
+    return float((1 - residual) / residual * chance / (sample.var() + 1e-12))
 
 
 def half_squares(x: np.ndarray, y: np.ndarray) -> FactoredCost:

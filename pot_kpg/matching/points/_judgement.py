@@ -1,12 +1,29 @@
 """What a cost between points says about its own partners."""
 
-import numpy as np
+from collections.abc import Iterator, Sequence
 
+import numpy as np
+import scipy.sparse
+
+from ...base._entries import entries, listed
 from ...costs._candidates import cheapest
 from ...costs._factored import FactoredCost
+from ...geometry._components import Components
+from ...plans._matrix import SparsePlan
+from .._evidence import Evidence
+from .._transport import RoundPlan
+from ._posterior import counterparts, rarities
 
 _RIVALS = 10  # the next cheapest pairs, against which the cheapest is judged
 _WIDE = 3  # a first gap this many times the others' mean stands out; by chance 1 in 14 does
+_PRIOR_ODDS = 9  # that a given pair is right
+_LEAST_RANK = 0.03  # that a right pair may have in a smooth cost, however well the others fit
+_STRAY_RANK = 0.02  # the typical rank of a counterpart that a fine cost has missed
+_MISLED = 1e-3  # the probability that a partner is wrong although it seems certain
+_LISTED = 40  # candidates of each node
+_SHIFT = 100  # more than any rarity
+_FAINT = 0.05  # of its mass, that a node without a counterpart sends
+_SCARCE = 0.12  # of the usual share of neighbours with a counterpart, where a population ends
 
 
 def leads(cost: FactoredCost) -> tuple[np.ndarray, np.ndarray]:
@@ -38,16 +55,82 @@ def pair_ranks(cost: FactoredCost, pairs: np.ndarray) -> np.ndarray:
     return np.array([np.mean(row < row[j]) for row, j in zip(rows, pairs[:, 1], strict=True)])
 
 
-def partner_probabilities(cost: FactoredCost) -> tuple[np.ndarray, float]:
-    """That each row's cheapest pair is its counterpart, and the share of rows that have one.
+def neighbourhood_trust(cost: FactoredCost, pairs: np.ndarray) -> np.ndarray:
+    """The probability that each pair joins like neighbourhoods.
 
-    It is one minus the local false discovery rate of the leads, whose law among mere neighbours is
-    known (Efron, 2004).
+    A wrong partner's rank is uniform, and a right one's about as low as the others'.
     """
-    lead, mutual = leads(cost)
-    chance = np.where(mutual, (1 + lead / (_RIVALS - 1)) ** (1 - _RIVALS), 1.0)
-    share = 1 - np.mean(chance > 0.2)
-    order = np.argsort(chance)
-    rate = np.empty(len(chance))
-    rate[order] = 3 * (1 - share) * chance[order] * len(chance) / np.arange(1, len(chance) + 1)
-    return np.clip(1 - rate, 0.02, 1), float(share)
+    ranks = (pair_ranks(cost, pairs) + pair_ranks(cost.T, pairs[:, ::-1])) / 2
+    scale = 1.5 * np.median(ranks) + _LEAST_RANK if len(ranks) else 1.0
+    odds = _PRIOR_ODDS * np.exp(-ranks / scale) / scale
+    return odds / (1 + odds)
+
+
+class Partners:
+    """What a cost says about each node's counterpart, with the pairs of the evidence as certain."""
+
+    def __init__(
+        self, cost: FactoredCost, counts: tuple[np.ndarray, np.ndarray], evidence: Evidence
+    ) -> None:
+        self._cost, self._counts = cost, counts
+        self._pins, wrong = (
+            listed(1, K[:, 0], K[:, 1], cost.shape).sign() for K in (evidence.pairs, evidence.excluded)
+        )
+        rarity = rarities(cost, _LISTED)
+        rarity.data += _SHIFT  # so that no listed pair is 0, and lost in a sum
+        rarity = scipy.sparse.csr_array(rarity + _SHIFT * (self._pins - self._pins * rarity.sign()))
+        rarity.data -= _SHIFT
+        _, i, j = entries(rarity)
+        self._rarity = rarity
+        self._expected = counterparts(rarity, counts, np.ravel((self._pins - wrong)[i, j]))
+
+    @classmethod
+    def unknown(cls, plan: RoundPlan, counts: tuple[np.ndarray, np.ndarray]) -> "Partners":
+        """Where only the neighbourhoods are known: the pinned pairs, and no others."""
+        found = cls.__new__(cls)
+        found._counts, found._expected = counts, plan.pinned.sign()
+        return found
+
+    def trust(self, pairs: np.ndarray) -> np.ndarray:
+        """The probability that each pair are counterparts."""
+        if not len(pairs):
+            return np.zeros(0)
+        (i, j), ranks = pairs.T, pair_ranks(self._cost, pairs)
+        chances = np.minimum(np.ravel(self._expected[i, j]), 1)
+        # A right pair can be far down the list, but not if its items have other counterparts.
+        free = np.minimum(1 - self._present(0)[i], 1 - self._present(1)[j]) + _MISLED
+        stray = free * 2 / _STRAY_RANK / (1 + ranks / _STRAY_RANK) ** 3
+        odds = _PRIOR_ODDS * (self._cost.shape[1] * chances + stray)
+        return odds / (1 + odds)
+
+    def plan(self) -> RoundPlan:
+        """The expected counterparts, and a little mass from the other nodes to their neighbours."""
+        (rarity, i, j), masses = entries(self._rarity), self._expected.data.copy()
+        for side, nodes in enumerate((i, j)):
+            likeness = np.exp(-rarity.clip(-5))
+            lacking = self._counts[side] * (1 - self._present(side))
+            masses += _FAINT * lacking[nodes] * likeness / np.bincount(nodes, likeness)[nodes]
+        (m, n), pinned = self._rarity.shape, self._pins * self._expected
+        block = SparsePlan(listed(masses * np.ravel(self._pins[i, j] == 0), i, j, (m, n)))
+        return RoundPlan(block, np.arange(m), np.arange(n), pinned.tocsr(), np.zeros(n))
+
+    def coverage(self, sides: Sequence[Components]) -> list[np.ndarray]:
+        """The probability that a node's population is on the other side: its neighbours are."""
+        covered = []
+        for side, nodes in enumerate(sides):
+            graph, present = nodes.neighbours, self._present(side)
+            around = graph.averaged(graph.pool(present), steps=2)[graph.node_of]
+            usual = np.average(around, weights=present + 1e-300)
+            covered.append(1 - 1 / (1 + (around / (_SCARCE * usual + 1e-30)) ** 4))
+        return covered
+
+    def at_best_of(self, plan: scipy.sparse.csr_array) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each side, the probability of the plan's best pair, and of any counterpart."""
+        for side, (P, E) in enumerate([(plan, self._expected), (plan.T, self._expected.T)]):
+            density = scipy.sparse.csr_array(P @ scipy.sparse.diags_array(1 / self._counts[1 - side]))
+            best = np.ravel(density.argmax(axis=1))
+            expected = np.ravel(E.tocsr()[np.arange(len(best)), best])
+            yield np.minimum(expected / self._counts[side], 1), self._present(side)
+
+    def _present(self, side: int) -> np.ndarray:
+        return np.minimum(self._expected.sum(1 - side) / self._counts[side], 1)
