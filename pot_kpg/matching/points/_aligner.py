@@ -19,7 +19,7 @@ from .._transport import Round, RoundPlan, transport
 from ._canonical import canonical_cost
 from ._chance import chance_of_fit
 from ._guides import MOST_ANCHORS, Anchors, Costs
-from ._judgement import Partners, distinct_share, neighbourhood_trust, pair_ranks
+from ._judgement import Partners, distinct_share, held_out, neighbourhood_trust, pair_ranks
 from ._maps import FeatureMap
 from ._populations import SMOOTH, Populations
 from ._posterior import rarities
@@ -71,6 +71,7 @@ class PointAligner(Aligner):
         self._sides = source.components, target.components
         self._anchors = Anchors(self._sides, evidence)
         self._populations = Populations(self._sides, self._anchors, rng)
+        self._held_out = held_out(self._sides[0], evidence.pairs[:, 0])
         size = min(len(side.nodes) for side in self._sides)
         width = max(side.nodes.shape[1] for side in self._sides)
         top = min(width, max(size // _ROWS_PER_AXIS, 3))
@@ -118,7 +119,7 @@ class PointAligner(Aligner):
             return self._populations.next_round(last, plan)
         searching, rank = step if stage.rounds > 1 else None, int(stage.resolution)
         cost, alignment, merit = canonical_cost(
-            self._sides, self._anchors, plan, rank, searching, last.state.alignment
+            self._sides, self._anchors, plan, rank, searching, last.state.alignment, self._held_out
         )
         costs = Costs(self._anchors.with_common(cost, plan), alignment)
         if isinstance(last.cost, SparseCost):

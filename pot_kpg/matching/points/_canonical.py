@@ -23,17 +23,21 @@ def canonical_cost(
     rank: int,
     step: int | None,
     before: np.ndarray | None,
+    held_out: np.ndarray,
 ) -> tuple[FactoredCost, np.ndarray, float]:
     """The cost, the alignment, and the mean canonical correlation of `rank` components.
 
     `step` counts the rounds of the search at the first rank, and is None after it. `before` is the
-    last round's alignment.
+    last round's alignment. The source's nodes in `held_out` take no part in the fit.
     """
-    mass, total = plan.marginals[0], plan.marginals[0].sum()
+    mass = plan.marginals[0]
     A, B = (
         _whitened_under(s.whitened(rank), w) for s, w in zip(sides, plan.marginals, strict=True)
     )
-    images = plan @ B / total
+    images, mass = plan @ B, mass.copy()
+    images[held_out] = mass[held_out] = 0
+    total = mass.sum()
+    images /= total
     cross = A.T @ images
     merit = float(np.linalg.svd(cross, compute_uv=False).mean())
     if step is not None and step < _ANCHOR_ROUNDS:

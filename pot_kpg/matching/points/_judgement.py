@@ -16,6 +16,7 @@ from ._posterior import counterparts, rarities
 
 _RIVALS = 10  # the next cheapest pairs, against which the cheapest is judged
 _WIDE = 3  # a first gap this many times the others' mean stands out; by chance 1 in 14 does
+_HELD_SHARE, _MOST_HELD = 0.15, 200  # more judge a map better, and fewer leave more to fit it
 _PRIOR_ODDS = 9  # that a given pair is right
 _LEAST_RANK = 0.03  # that a right pair may have in a smooth cost, however well the others fit
 _STRAY_RANK = 0.02  # the typical rank of a counterpart that a fine cost has missed
@@ -24,6 +25,14 @@ _LISTED = 40  # candidates of each node
 _SHIFT = 100  # more than any rarity
 _FAINT = 0.05  # of its mass, that a node without a counterpart sends
 _SCARCE = 0.12  # of the usual share of neighbours with a counterpart, where a population ends
+
+
+def held_out(side: Components, known: np.ndarray) -> np.ndarray:
+    """Nodes that judge a map without helping to fit it. The choice is the same in any row order."""
+    free = np.setdiff1d(np.arange(len(side.nodes)), known)
+    free = free[np.argsort(np.linalg.norm(side.nodes[free], axis=1), kind="stable")]
+    count = min(int(_HELD_SHARE * len(free)), _MOST_HELD)
+    return free[((np.arange(count) + 0.5) * len(free) / max(count, 1)).astype(int)]
 
 
 def leads(cost: FactoredCost) -> tuple[np.ndarray, np.ndarray]:
