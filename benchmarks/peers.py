@@ -53,16 +53,6 @@ def coot(Xs, ys, Xt, y):
 
 
 def paper_open_set(Xs, ys, Xt, y, fraction):
-    """The partial plan of B.2: the rows that receive least are unknown; an SVM sorts the rest."""
-    source = np.vstack([Xs, [Xs[ys == c].mean(0) for c in y[y >= 0]]])
-    labelled, unit = np.flatnonzero(y >= 0), 1 / len(Xt)
-    mass = unit * (len(labelled) + (1 - fraction) * np.sum(y < 0))
-    a = np.append(np.full(len(Xs), (mass - unit * len(labelled)) / len(Xs)), [unit] * len(labelled))
-    K = np.column_stack([len(Xs) + np.arange(len(labelled)), labelled])
-    plan = kpg.solve_sample(source, Xt, K, a, mass=mass, reg=0.005).plan
-    classes = (
-        SVC(gamma="auto").fit(kpg.barycentric_map(plan, Xt), np.append(ys, y[y >= 0])).predict(Xt)
-    )
-    received = plan.sum(0) + (y >= 0)
-    classes[np.argsort(received)[: round(fraction * np.sum(y < 0))]] = -1
-    return classes
+    svm = SVC(gamma="auto")
+    model = kpg.OpenSetKeypointClassifier(fraction, relation="softmax", classifier=svm)
+    return model.fit(Xt, y, source=(Xs, ys)).transduction_

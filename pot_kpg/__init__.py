@@ -14,8 +14,9 @@ from .base import _migration, _stored
 from .base._errors import InfeasibleError
 from .base._limits import TooLargeError
 from .base._stored import _restore  # noqa: F401  (pickles call it)
-from .estimators._classifiers import KeypointClassifier, OpenSetKeypointClassifier
+from .estimators._classifiers import KeypointClassifier
 from .estimators._keypoints import audit_keypoints, suggest_keypoints
+from .estimators._open_set import OpenSetKeypointClassifier
 from .estimators._transport import KeypointTransport
 from .geometry._graph import Graph
 from .geometry._mesh import Mesh

@@ -28,6 +28,9 @@ CLASSIFIERS = [
     KeypointClassifier(relation="softmax"),
     KeypointClassifier(relation="softmax", classifier=SVC()),
     OpenSetKeypointClassifier(0.1),
+    OpenSetKeypointClassifier(0.05, classifier=LogisticRegression()),
+    OpenSetKeypointClassifier(0.05, relation="softmax"),
+    OpenSetKeypointClassifier(0.05, relation="softmax", classifier=SVC()),
 ]
 every_classifier = pytest.mark.parametrize("model", CLASSIFIERS, ids=repr)
 
@@ -216,12 +219,16 @@ def test_the_diffusion_relation_survives(kind):
     ids=repr,
 )
 @pytest.mark.parametrize("sizes", [[270, 30], [285, 15], [200, 20, 20]])
-def test_separate_classes_of_very_unequal_size(model, sizes, request):
-    if sizes == [285, 15] and getattr(model, "unknown_fraction", None) == "auto":
-        reason = "most of the large class is taken for unknown: the score is 0.28"
-        request.applymarker(pytest.mark.xfail(strict=True, reason=reason))
+def test_separate_classes_of_very_unequal_size(model, sizes):
     X, y = make_blobs(sizes, centers=20 * np.eye(5)[: len(sizes)], random_state=0)
     assert clone(model).fit(X, few_labels(y)).score(X, y) > 0.95
+
+
+def test_overlapping_classes_of_unequal_size():
+    """Transport to classes of like size gives much of each large class to a small one."""
+    X, y = make_blobs([150, 20] * 3, centers=3.5 * np.eye(12)[:6], random_state=0)
+    found = KeypointClassifier().fit(X, few_labels(y)).transduction_
+    assert np.mean(found == y) > 0.9
 
 
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])

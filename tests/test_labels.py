@@ -74,6 +74,7 @@ def test_such_marks_are_classes_in_the_right_company(fitted):
     assert fitted.transform_labels((253 + D.ys).astype("uint8")).shape == (120, 3)
 
 
+@pytest.mark.filterwarnings("ignore:No label reaches")  # the cluster that is all -1
 def test_minus_one_beside_a_single_class_is_doubted(fitted):
     signs = np.where(D.yt == 0, -1, 1)
     for call in (fitted.inverse_transform_labels, lambda y: kpg.KeypointClassifier().fit(D.Xt, y)):

@@ -59,7 +59,9 @@ SIGNATURES = {
     "KeypointClassifier": "*, relation='diffusion', classifier=None, reg='auto', rho=0.1, "
     "divergence='js'",
     **{f"KeypointClassifier.{name}": held for name, held in CLASSIFIER.items()},
-    "OpenSetKeypointClassifier": "unknown_fraction='auto', unknown_label=-1",
+    "OpenSetKeypointClassifier": "unknown_fraction='auto', unknown_label=-1, *, "
+    "sort_classes=False, relation='diffusion', classifier=None, reg='auto', rho=0.1, "
+    "divergence='js'",
     **{f"OpenSetKeypointClassifier.{name}": held for name, held in CLASSIFIER.items()},
     "KeypointTransport": "*, relation='diffusion', model='rl', alpha=0.5, reg='auto', mass=None, "
     "unbalanced=None, rho=0.1, divergence='js'",

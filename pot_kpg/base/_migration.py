@@ -35,6 +35,13 @@ def upgrade(kinds: list[str], state: dict[str, Any], version: int) -> None:
         state["_names"] = None, None
     if "KeypointTransport" in kinds and "coupling_" in state:
         state["_names"] = None, None
+    if "OpenSetKeypointClassifier" in kinds:
+        state.update(relation="diffusion", classifier=None, reg="auto", rho=0.1, divergence="js")
+        state["sort_classes"] = False
+        if "classes_" in state:
+            state.update(classifier_=None, _unknown_column=len(state["classes_"]) - 1)
+    if "_Transductive" in kinds and "classes_" in state:
+        state["_spans"] = None  # so that no new row is out of reach, as then
 
 
 def register_format_1(classes: dict[str, type]) -> None:

@@ -21,7 +21,8 @@ from ..problem._weights import Weights
 _ROUNDS = 10  # after which the classes hardly change
 _CLASS_BYTES = 160  # of a row's score for a class, with its copies
 _REG, _OPEN_REG = 1 / 3, 1 / 2  # on scores with a spread of 1
-_BALANCE = 0.27  # the penalty on classes of unequal size
+_BALANCE = 1.0  # the penalty on unequal sizes: more mends poor labels, and cuts larger classes
+_UNEVEN_GAIN = 0.02  # in assortativity, that free sizes must bring: noise alone gives them less
 _LARGEST_CLASS = 1.25  # over the mean size, where only a part of the rows belongs to any
 _WEIGHTS, _OPEN_WEIGHTS = (0.5, 2, 1.5), (1, 2, 1)  # of the labels, the neighbours, the class means
 _CLEANER = 0.8  # plain diffusion wins if it cuts less than this share of what transport cuts
@@ -55,8 +56,13 @@ def class_logits(
         geometry = None
         if source is not None:
             geometry = _class_geometry(source[0].nodes[source[0].node_of], source[1][:, present])
-        refined, plain = _by_transport(target, Y, geometry, known), _by_diffusion(target, Y, known)
+        refined = _by_transport(target, Y, geometry, known)
         # Transport favours classes of like size. Where they are far from that, it cuts clusters.
+        if known is None:
+            uneven = _by_transport(target, Y, geometry, known, free_sizes=True)
+            kept = [target.assortativity(_groups(found, Y, known)) for found in (refined, uneven)]
+            refined = uneven if kept[1] > kept[0] + _UNEVEN_GAIN else refined
+        plain = _by_diffusion(target, Y, known)
         leaks = [target.leak(_groups(found, Y, known)) for found in (refined, plain)]
         logits[:, present] = plain if leaks[1] < _CLEANER * leaks[0] - 1e-9 else refined
     return logits[target.node_of]
@@ -75,15 +81,25 @@ def relative_density(graph: NeighbourGraph, Y: np.ndarray) -> np.ndarray:
     return density * (free.sum(0) / (free**2).sum(0))
 
 
+def settled_groups(graph: NeighbourGraph, Y: np.ndarray) -> np.ndarray:
+    """Each node's class by plain diffusion."""
+    return _groups(_by_diffusion(graph, Y, None), Y, None)
+
+
 def _by_transport(
-    graph: NeighbourGraph, Y: np.ndarray, geometry: np.ndarray | None, known: float | None
+    graph: NeighbourGraph,
+    Y: np.ndarray,
+    geometry: np.ndarray | None,
+    known: float | None,
+    free_sizes: bool = False,
 ) -> np.ndarray:
+    """With `free_sizes`, a round expects the class sizes of the last one, and not equal ones."""
     seeds = Y / Y.sum(0)
     if known is None:
         relation, weights = standardise(graph.diffuse(seeds), evenness=0), _WEIGHTS
     else:
         relation, weights = graph.relate(seeds), _OPEN_WEIGHTS
-    plan, logits = _assign(relation, Y, known)
+    plan, logits = _assign(relation, Y, known, np.ones(Y.shape[1]) if free_sizes else None)
     for _ in range(_ROUNDS):
         neighbours = standardise(graph.diffuse(plan - plan.mean(0)), evenness=0.5)
         likeness = _discriminant(graph.nodes, plan, centre_rows=known is None)
@@ -91,7 +107,8 @@ def _by_transport(
         if geometry is not None:
             trust = _agreement(geometry, _class_geometry(graph.nodes, plan))
             scores = (1 - trust) * scores + trust * scores @ geometry
-        plan, logits = _assign(standardise(scores, evenness=0), Y, known)
+        sizes = plan.sum(0) if free_sizes else None
+        plan, logits = _assign(standardise(scores, evenness=0), Y, known, sizes)
     return logits
 
 
@@ -122,10 +139,13 @@ def probabilities(graph: NeighbourGraph, logits: np.ndarray, Y: np.ndarray) -> n
 
 
 def _assign(
-    scores: np.ndarray, Y: np.ndarray, known: float | None
+    scores: np.ndarray, Y: np.ndarray, known: float | None, sizes: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Transport the unlabelled rows to the classes, and return the plan with its logits."""
     rows, count = np.where(Y.any(1), 0.0, 1.0), Y.shape[1]
+    if sizes is not None:  # without a penalty on the classes, the plan is Bayes' rule
+        logits = scores / _REG + np.log(sizes)
+        return rows[:, None] * softmax(logits, axis=1) + Y, logits
     if known is None:
         reg, size, model = _REG, rows.sum() / count, Model(strengths=(np.inf, _BALANCE))
     else:

@@ -87,15 +87,33 @@ class NeighbourGraph(Stored):
             values = self._walk @ values / _PERSISTENCE
         return values
 
-    def components(self) -> np.ndarray:
-        """The connected component of each node."""
-        return connected_components(self._walk > 0, directed=False)[1]
+    def components(self, weakest: float = 0.0) -> np.ndarray:
+        """The connected component of each node, without this share of each node's link weight."""
+        links = self._walk.tocoo()
+        order = np.lexsort((links.data, links.row))
+        shares = np.cumsum(links.data[order]) / _PERSISTENCE - links.row[order]  # up to each link
+        kept = order[shares > weakest] if weakest else links.data > 0
+        strong = listed(1, links.row[kept], links.col[kept], links.shape)
+        return connected_components(strong, directed=False)[1]
 
     def leak(self, groups: np.ndarray) -> float:
         """The share of a group's links that leave it, averaged over the groups of nodes."""
         members = np.equal.outer(groups, np.unique(groups)) * 1.0
         inside = (self._degrees * members * (self._walk @ members)).sum(0) / _PERSISTENCE
         return float(np.mean(1 - inside / (self._degrees * members).sum(0)))
+
+    def assortativity(self, groups: np.ndarray) -> float:
+        """The share of all links that stay in a group, scaled so that chance is 0 (Newman 2003)."""
+        members = np.equal.outer(groups, np.unique(groups)) * 1.0
+        shares = self._degrees * members / self._degrees.sum()
+        inside = (shares * (self._walk @ members)).sum() / _PERSISTENCE
+        chance = (shares.sum(0) ** 2).sum()
+        return float((inside - chance) / (1 - chance)) if members.shape[1] > 1 else 0.0
+
+    def neighbourhoods(self, X: Array = None) -> tuple[np.ndarray, np.ndarray]:
+        """The distances to the nearest nodes, and those nodes: of X's rows, or of each node."""
+        points = self.nodes if X is None else self._embed(X)
+        return self._nearest(points, min(self._size + 1, len(self.nodes)))
 
     def seeds(self, rows: np.ndarray) -> np.ndarray:
         """A column for each of some rows, which marks its node."""
