@@ -12,7 +12,7 @@ from .base._arrays import read_finite, read_points, to_host
 from .base._backends import Array
 from .base._indices import slices
 from .base._labels import Labels, read_labels
-from .base._names import Names, aligned, row_names
+from .base._names import Names, aligned, aligned_features, feature_names, row_names
 from .base._pairs import read_pairs
 from .base._scalars import read_count
 from .base._threads import GLOBAL_STATE
@@ -135,6 +135,7 @@ def foscttm(X: Array, Y: Array) -> float:
     ----------
     X, Y : array-like, shape (n, d)
         Row k of X and row k of Y are a true pair in one space, such as an image and its partner.
+        Two frames are aligned by their index and their columns.
 
     Returns
     -------
@@ -151,8 +152,9 @@ def foscttm(X: Array, Y: Array) -> float:
     >>> foscttm([[0], [1], [2]], [[0], [1], [2]]), foscttm([[0], [1]], [[1], [0]])
     (0.0, 1.0)
     """
+    features = feature_names(Y), feature_names(X)
     X, Y = read_finite("X", X), aligned("Y", Y, row_names(X))
-    Y = read_finite("Y", Y, X.shape)
+    Y = aligned_features("Y", read_finite("Y", Y, X.shape), *features)
     if len(X) < 2:
         raise ValueError("X and Y need at least two rows to rank.")
     rows = np.arange(len(X))

@@ -1,4 +1,4 @@
-"""Feature names, `set_output` and metadata routing."""
+"""Feature names, `set_output`, metadata routing, the fitted state, and ``ot.da``'s keywords."""
 
 import pickle
 
@@ -8,10 +8,12 @@ import polars as pl
 import pytest
 import sklearn
 from numpy.testing import assert_allclose
+from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, scale
+from sklearn.utils.validation import check_is_fitted
 
 import pot_kpg as kpg
 from pot_kpg import KeypointClassifier, KeypointTransport, OpenSetKeypointClassifier
@@ -96,3 +98,54 @@ def test_the_source_is_routed_to_a_classifier(kind):
         search = GridSearchCV(pipeline, {}, cv=2, error_score="raise")
         search.fit(D.Xt, np.where(np.arange(60) % 2, D.yt, -1), source=source)
     assert 7 in search.classes_ and search.best_score_ > 0.9
+
+
+@pytest.mark.parametrize("kind", [KeypointClassifier, OpenSetKeypointClassifier])
+def test_a_classifier_checks_feature_names(kind):
+    model = kind().fit(pd.DataFrame(WIDE, columns=list("uvw")), Y)
+    assert model.feature_names_in_.tolist() == list("uvw")
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(pd.DataFrame(WIDE, columns=list("wvu")))
+
+
+@pytest.mark.parametrize("fitted_before", [False, True])
+@pytest.mark.parametrize("kind", [KeypointTransport, KeypointClassifier, OpenSetKeypointClassifier])
+def test_a_failed_fit_leaves_the_estimator_unfitted(kind, fitted_before):
+    model, maps = kind(), kind is KeypointTransport
+    data = (D.Xs, D.ys, D.Xt, Y) if maps else (D.Xt, Y)
+    if fitted_before:
+        model.fit(*data)
+    with pytest.raises(ValueError, match="one label for each"):
+        model.fit(*data[:-1], Y[1:])
+    for use in (check_is_fitted, lambda m: m.transform(D.Xs) if maps else m.predict(D.Xt)):
+        with pytest.raises(NotFittedError):
+            use(model)
+
+
+def test_every_method_takes_the_keywords_of_ot_da():
+    data = {"Xs": D.Xs, "ys": D.ys, "Xt": D.Xt, "yt": Y}
+    model = KeypointTransport().fit(**data)
+    assert_allclose(model.fit_transform(**data), model.transform(**data, batch_size=16))
+    for method, first in [
+        (model.transform, "Xs"),
+        (model.inverse_transform, "Xt"),
+        (model.transform_labels, "ys"),
+        (model.inverse_transform_labels, "yt"),
+    ]:
+        assert_allclose(method(**data), method(data[first]))
+        with pytest.raises(TypeError, match="missing 1 required"):
+            method(**{name: value for name, value in data.items() if name != first})
+        with pytest.raises(TypeError, match="unexpected keyword argument 'K'"):
+            method(data[first], K=D.K)
+
+
+@pytest.mark.parametrize("relation", ["diffusion", "softmax"])
+def test_a_ground_cost_from_labels_aligns_the_features_by_name(relation):
+    Xt = pd.DataFrame(D.Xt, columns=["a", "b"])
+    model = KeypointTransport(model="kp", relation=relation)
+    expected = model.fit(D.Xs, D.ys, D.Xt, Y).coupling_
+    assert_allclose(model.fit(SOURCE, D.ys, Xt[["b", "a"]], Y).coupling_, expected, atol=1e-7)
+
+
+def test_foscttm_aligns_the_features_by_name():
+    assert kpg.metrics.foscttm(SOURCE, SOURCE[["b", "a"]][::-1]) == 0

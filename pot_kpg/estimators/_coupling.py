@@ -7,7 +7,7 @@ import numpy as np
 from ..base._pairs import Pairs
 from ..costs._factored import FactoredCost
 from ..geometry._points import Points
-from ..guide._guide import read_guide_settings
+from ..guide._guide import SINGLE_KEYPOINT, read_guide_settings
 from ..matching._smooth import diffusion_guide
 from ..models._guided import Task, solve_with_relations
 from ..models._outcome import Outcome
@@ -15,7 +15,7 @@ from ..models._route import lazy_if_large
 from ..problem._weights import Weights
 from ._centres import ClassCentres, require_centres
 from ._propagation import classify
-from ._refinement import Refinement
+from ._refinement import Refinement, require_room_for_refinement
 from ._settings import Settings
 
 _LEARNED, _LEARNED_WITH_LABELS = 0.8, 0.5  # the learned cost's weight beside the first guide
@@ -25,7 +25,7 @@ def couple_by_pairs(
     source: Points, target: Points, pairs: Pairs, weights: Weights, settings: Settings
 ) -> Outcome:
     task = Task(source, target, pairs, weights, settings.model)
-    if settings.guide is not None or not len(pairs.i):
+    if not settings.refines or not len(pairs.i):
         return _by_relations(task, settings)
     refinement = Refinement(task, settings.options)
     G = diffusion_guide(
@@ -49,23 +49,27 @@ def couple_by_labels(
     labelled = np.flatnonzero(Yt.any(1))
     require_centres(source, len(labelled))
     pairs = Pairs(len(source) + np.arange(len(labelled)), labelled)
-    if settings.guide is None:  # refuse what is too large before the labels are diffused
-        Refinement(Task(source, target, pairs, weights, settings.model), settings.options)
-    found = Ys if settings.guide else classify(source.neighbours, Ys)
+    found = Ys
+    if settings.refines:
+        unextended = Task(source, target, pairs, weights, settings.model)
+        require_room_for_refinement(unextended, settings.options)
+        found = classify(source.neighbours, Ys)
     centres = ClassCentres(np.where(Ys.any(1, keepdims=True), Ys, found), Yt, weights)
-    extended = Points(source.name, centres.below(source.rows))
+    extended = Points(source.name, centres.below(source.rows), columns=source.columns)
     task = Task(extended, target, pairs, centres.weights, settings.model)
-    if settings.guide is not None:
+    if not settings.refines:
         return _by_relations(task, settings), centres
     theirs = classify(target.neighbours, Yt, (source.neighbours, Ys))
     G = FactoredCost.one_minus_product(centres.below(found), theirs)
     bases = centres.below(source.basis), target.basis
     doubts = (*identical_rows(source), *identical_rows(target))
+    if np.count_nonzero(Yt.any(0)) == 1:
+        doubts += (f"yt labels one class, which counts as one keypoint. {SINGLE_KEYPOINT}",)
     return Refinement(task, settings.options).run(G, bases, _LEARNED_WITH_LABELS, doubts), centres
 
 
 def identical_rows(side: Points) -> Iterator[str]:
-    if len(side.neighbours.nodes) == 1 < len(side):
+    if len(side) > 1 and len(side.neighbours.nodes) == 1:
         yield f"All rows of {side.name} are identical, so none can be told apart. Check them."
 
 
@@ -76,14 +80,12 @@ def _by_relations(task: Task, settings: Settings) -> Outcome:
 
 
 def _doubts(source: Points, target: Points, pairs: Pairs) -> tuple[str, ...]:
-    doubts: list[str] = []
-    for side, points in zip((source, target), pairs, strict=True):
-        doubts += identical_rows(side)
-        if (
-            len(points)
-            > 1
-            == len(set(side.neighbours.node_of[points]))
-            < len(side.neighbours.nodes)
-        ):
+    doubts = [*identical_rows(source), *identical_rows(target)]
+    if len(pairs.i) == 1:
+        return (*doubts, SINGLE_KEYPOINT)
+    for side, keypoints in zip((source, target), pairs, strict=True):
+        graph = side.neighbours
+        on_one_node = len(np.unique(graph.node_of[keypoints])) == 1
+        if on_one_node and len(graph.nodes) > 1:
             doubts.append(f"All keypoints of {side.name} are identical, so they count as one.")
     return tuple(doubts)

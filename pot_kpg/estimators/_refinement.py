@@ -14,24 +14,34 @@ from ..problem._options import Options
 from ._settings import SMOOTH_REG
 
 _ROUNDS = 8  # after which the plan hardly changes
-_ROUGH_TOL = 1e-7
+_FIRST_REG = 2 * SMOOTH_REG  # softer, since the first guide knows only the keypoints
+_ROUGH_TOL = 1e-7  # of the plans that only turn the bases
+_RELATION_BYTES = 80  # of a row's relation to a keypoint, with its copies
+
+
+def require_room_for_refinement(task: Task, options: Options) -> tuple[Options, Options]:
+    """Refuse what is too large, before any work. Gives the routes of the rough and final plans."""
+    sides, (m, n) = (task.source, task.target), (len(task.source), len(task.target))
+    final = task.route(None, lazy_if_large(*sides, task.model, None, options))
+    rough_task, rough = _guide_alone(task), Options(reg=SMOOTH_REG, tol=_ROUGH_TOL)
+    rough = rough_task.route(None, lazy_if_large(*sides, rough_task.model, None, rough, rough=True))
+    graphs = sum(side.bytes_for_neighbours() for side in sides)
+    relations = _RELATION_BYTES * len(task.pairs.i) * (m + n)
+    remedy = "Use fewer rows, features or keypoints."
+    require_memory(f"Diffusion on {m:,} and {n:,} points", graphs + relations, remedy)
+    return rough, final
+
+
+def _guide_alone(task: Task) -> Task:
+    return replace(task, model=replace(task.model, name="rl"))
 
 
 class Refinement:
     """It settles its routes first, so that a problem that is too large is refused at once."""
 
     def __init__(self, task: Task, options: Options) -> None:
-        self._task, self._rough_task = task, replace(task, model=replace(task.model, name="rl"))
-        sides, (m, n) = (task.source, task.target), (len(task.source), len(task.target))
-        self._final = task.route(None, lazy_if_large(*sides, task.model, None, options))
-        rough = Options(reg=SMOOTH_REG, tol=_ROUGH_TOL)
-        rough = lazy_if_large(*sides, self._rough_task.model, None, rough, rough=True)
-        self._rough = self._rough_task.route(None, rough)
-        needed = sum(side.bytes_for_neighbours() for side in sides) + 80 * len(task.pairs.i) * (
-            m + n
-        )
-        remedy = "Use fewer rows, features or keypoints."
-        require_memory(f"Diffusion on {m:,} and {n:,} points", needed, remedy)
+        self._task, self._rough_task = task, _guide_alone(task)
+        self._rough, self._final = require_room_for_refinement(task, options)
 
     def run(
         self,
@@ -43,7 +53,7 @@ class Refinement:
         """`learned` is the weight of the bases' distance beside G."""
         cost, weights = G, (self._task.weights.a, self._task.weights.b)
         for step in range(_ROUNDS):
-            options = replace(self._rough, reg=SMOOTH_REG * (1 if step else 2))
+            options = replace(self._rough, reg=SMOOTH_REG if step else _FIRST_REG)
             plan = solve_guided(
                 self._rough_task, factors_as_guide(cost, options), options
             ).found.plan

@@ -19,6 +19,10 @@ class Settings:
     options: Options
     guide: GuideSettings | None  # of the paper's relation; None for diffusion, which is refined
 
+    @property
+    def refines(self) -> bool:
+        return self.guide is None
+
 
 def read_settings(
     relation: str,

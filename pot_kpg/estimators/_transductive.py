@@ -104,6 +104,9 @@ class _Transductive(Stored, ClassifierMixin, BaseEstimator):
         weights = None if sample_weight is None else np.asarray(sample_weight)[labelled]
         return float(np.average(predicted[labelled] == labels.values, weights=weights))
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "transduction_")
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
@@ -116,6 +119,7 @@ class _Transductive(Stored, ClassifierMixin, BaseEstimator):
 
         `one_class` says that a single labelled class is no cause for doubt.
         """
+        self.__dict__.pop("transduction_", None)  # or a failed fit would leave parts of two
         target, given, Ys, classes = read_table("X", X), None, None, None
         validate_data(self, X, skip_check_array=True)
         if source is not None:

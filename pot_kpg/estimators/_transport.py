@@ -1,6 +1,7 @@
 """`KeypointTransport`: a fitted plan that maps points and labels between two domains."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
@@ -29,8 +30,10 @@ from ._settings import read_settings
 class KeypointTransport(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Align two data sets that share no features, from a few pairs or a few labels.
 
-    The methods are named as in ``ot.da``. By default the keypoints are diffused along each domain's
-    neighbour graph, and the plan is then refined with a cost that is learned from it.
+    By default the keypoints are diffused along each domain's neighbour graph, and the plan is then
+    refined with a cost that is learned from it. The methods are named as in ``ot.da``. As there,
+    each takes the keywords ``Xs``, ``ys``, ``Xt`` and ``yt`` and ignores those that it does not
+    list, and so do the two maps with ``batch_size``.
 
     Parameters
     ----------
@@ -50,6 +53,11 @@ class KeypointTransport(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixi
         a lazy plan, as in :func:`solve_sample`, and meets the marginals to 1e-4.
     xs_, xt_ : array
         The two data sets.
+
+    References
+    ----------
+    Gu, Yang, Zeng, Sun and Xu (2022). Keypoint-Guided Optimal Transport with Applications in
+    Heterogeneous Domain Adaptation. NeurIPS.
 
     Examples
     --------
@@ -114,6 +122,7 @@ class KeypointTransport(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixi
         -------
         self
         """
+        self.__dict__.pop("coupling_", None)  # or a failed fit would leave parts of two
         if (K is None) == (yt is None):
             raise ValueError("Give the keypoints in one way: either the pairs K, or ys and yt.")
         source, target = read_table("Xs", Xs), read_table("Xt", Xt)
@@ -256,6 +265,7 @@ class KeypointTransport(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixi
         ndarray of str objects, shape (e,)
             The target's columns if strings name them, or else ``keypointtransport0`` and so on.
         """
+        check_is_fitted(self)
         numbered = super().get_feature_names_out(input_features)
         if self._target_columns and all(isinstance(name, str) for name in self._target_columns):
             return np.array(self._target_columns, dtype=object)
@@ -265,29 +275,48 @@ class KeypointTransport(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixi
     def _n_features_out(self) -> int:
         return self.xt_.shape[1]
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coupling_")
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
 
-def _with_keywords(method: Callable, keyword: str) -> Callable:
-    """Take the first argument under ``ot.da``'s keyword and under scikit-learn's, X."""
+def _with_keywords(method: Callable, first: str) -> Callable:
+    """Take scikit-learn's X for the `first` argument, and all of ``ot.da``'s keywords.
+
+    Those that a method has no use for stay out of its signature, or scikit-learn would route them.
+    """
+    unused = {"Xs", "ys", "Xt", "yt", "batch_size"} - set(inspect.signature(method).parameters)
+    if method.__name__ not in ("transform", "inverse_transform"):
+        unused.remove("batch_size")
+    spellings = (first, "X") if first.startswith("X") else (first,)
 
     @functools.wraps(method)
     def call(self: KeypointTransport, *args: Any, **kwargs: Any) -> Any:
-        given = [kwargs.pop(name) for name in (keyword, "X") if name in kwargs]
+        given = [kwargs.pop(name) for name in spellings if name in kwargs]
         if len(given) + bool(args) > 1:
-            raise TypeError(f"{method.__name__}() got multiple values for {keyword} (or X).")
-        return method(self, *given, *args, **kwargs)
+            raise TypeError(
+                f"{method.__name__}() got multiple values for {' or '.join(spellings)}."
+            )
+        used = {name: value for name, value in kwargs.items() if name not in unused}
+        return method(self, *given, *args, **used)
 
     return call
 
 
 # This comes after the class, since scikit-learn wraps two of these methods as the class is made.
-for _name in ("fit", "fit_transform", "transform", "inverse_transform"):
-    _keyword = "Xt" if _name == "inverse_transform" else "Xs"
-    setattr(KeypointTransport, _name, _with_keywords(getattr(KeypointTransport, _name), _keyword))
+for _name, _first in {
+    "fit": "Xs",
+    "fit_transform": "Xs",
+    "transform": "Xs",
+    "inverse_transform": "Xt",
+    "transform_labels": "ys",
+    "inverse_transform_labels": "yt",
+}.items():
+    setattr(KeypointTransport, _name, _with_keywords(getattr(KeypointTransport, _name), _first))
 
 
 def _columns(X: Array) -> list:

@@ -16,6 +16,7 @@ from ._registry import DIVERGENCES, RELATIONS, Divergence, Relation, callable_di
 from ._relations import Relations, flat_doubt
 
 _RELATION_COPIES = 5  # of an (items, keypoints) array, on the way to the logs
+SINGLE_KEYPOINT = "With a single keypoint all relations are equal, so G carries no information."
 
 
 @dataclass(frozen=True)
@@ -86,5 +87,5 @@ def _relations(
     flat = [side.name for side, R in ((source, Rs), (target, Rt)) if R.are_flat]
     doubts = [flat_doubt(" and of ".join(flat))] if flat else []
     if len(pairs.i) == 1:
-        doubts = ["With a single keypoint all relations are equal, so G carries no information."]
+        doubts = [SINGLE_KEYPOINT]
     return Rs, Rt, len(flat) == 2, (*doubts, *Rs.doubts, *Rt.doubts)

@@ -39,6 +39,11 @@ def barycentric_map(P: Array, X: Array, *, inverse: bool = False) -> Array:
         With `inverse`, n rows. A point that moves no mass, as in a partial plan, has no image: its
         row is NaN.
 
+    References
+    ----------
+    Gu, Yang, Zeng, Sun and Xu (2022). Keypoint-Guided Optimal Transport with Applications in
+    Heterogeneous Domain Adaptation. NeurIPS.
+
     Examples
     --------
     >>> barycentric_map([[0.25, 0.25], [0, 0]], [[0, 2], [2, 4]])
