@@ -47,6 +47,16 @@ class Components(Stored):
     def counts(self) -> np.ndarray:
         return np.bincount(self.node_of)
 
+    @property
+    def signal_rank(self) -> int:
+        """How many components stand out from white noise (Gavish and Donoho, 2014); else all."""
+        spreads = np.sqrt(np.mean(self.nodes**2, 0))
+        shape = len(self.nodes), len(self.centre)
+        ratio = min(shape) / max(shape)
+        factor = np.polyval([0.56, -0.95, 1.82, 1.43], ratio)
+        strong = int(np.sum(spreads > factor * np.median(spreads)))
+        return strong if strong > 1 else len(spreads)
+
     def project(self, X: Array) -> np.ndarray:
         if scipy.sparse.issparse(X):
             return X @ self.axes - self.centre @ self.axes

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +19,17 @@ from .._side import Side
 from .._transport import Round, RoundPlan, transport
 from ._canonical import canonical_cost
 from ._chance import chance_of_fit
-from ._guides import MOST_ANCHORS, Anchors, Costs
-from ._judgement import Partners, distinct_share, held_out, neighbourhood_trust, pair_ranks
+from ._guides import MOST_ANCHORS, Anchors, Costs, Fit
+from ._judgement import (
+    Partners,
+    beyond_chance,
+    distinct_share,
+    fits_closely,
+    held_out,
+    neighbourhood_trust,
+    pair_ranks,
+    shows_partners,
+)
 from ._maps import FeatureMap
 from ._populations import SMOOTH, Populations
 from ._posterior import rarities
@@ -33,15 +43,21 @@ _LINEAR_REG = 0.1
 _RARITY_REG, _RARITY_PRICE = 0.83, -1.15  # lower ones keep fewer and surer pairs
 _SEARCH_RANK = 64  # fewer axes are found more easily, and more tell more partners apart
 _ROWS_PER_AXIS = 6  # with fewer, whitening makes all rows equally far apart
-_DECISIVE = 0.25  # the share of distinct partners at which no other start is tried
-_DISTINCT, _BY_CHANCE = 0.1, 0.06  # the shares that show partners, and that chance can give
-_PAIR_RANK = 0.01  # the median rank of the given partners that shows a map as fine as theirs
+_DECISIVE = 0.1  # the share of distinct partners at which no other start is tried
+_DISTINCT = 0.1  # the share that makes a rigid start worth trying
+_FEWEST_PAIRS = 8  # of which a control can spare some
 _SIGNIFICANT = 0.05  # the share of random evidence that is taken for real
 _LINKS = 10  # of a node, that the result keeps
 _FAILURE = (
     "The evidence fits the two structures no better than random rows do. Check it, and give more: "
     "about ten pairs, or a few for each class."
 )
+
+
+class _Tried(NamedTuple):
+    run: Run
+    share: float  # of distinct partners
+    proven: float  # the part of it that no fit to noise explains
 
 
 class PointAligner(Aligner):
@@ -71,57 +87,101 @@ class PointAligner(Aligner):
         self._sides = source.components, target.components
         self._anchors = Anchors(self._sides, evidence)
         self._populations = Populations(self._sides, self._anchors, rng)
-        self._held_out = held_out(self._sides[0], evidence.pairs[:, 0])
-        size = min(len(side.nodes) for side in self._sides)
+        self._smooth: Run | None = None
+        self._size = min(len(side.nodes) for side in self._sides)
         width = max(side.nodes.shape[1] for side in self._sides)
-        top = min(width, max(size // _ROWS_PER_AXIS, 3))
-        first = min(_SEARCH_RANK, top)
-        ranks = np.geomspace(first, top, 2 + int(3 * np.log2(top / first))).round()
-        search = Stage(first, rounds=60, patience=6, gain=1.005, merits=(-math.inf, 0.99))
-        self._stages = [search, *map(Stage, ranks[1:])]
-        # Going back to the first rank lets go of the wrong pairs that only confirm each other.
-        self._partial_stages = list(map(Stage, [*np.geomspace(first, top, 6).round(), top]))
+        top = min(width, max(self._size // _ROWS_PER_AXIS, 3))
+        self._fit = Fit(top)
 
     @property
     def counts(self) -> tuple[np.ndarray, np.ndarray]:
         return self._sides[0].counts * 1.0, self._sides[1].counts * 1.0
 
     def search(self, refine: Refine) -> Run:
-        runs: list[tuple[float, Run]] = []
-        smooth = functools.cache(lambda: self._populations.search(refine))
-
-        def starts() -> Iterator[Round | Run]:
-            rigid = Costs(self._anchors.by_distances())
-            if distinct_share(rigid.cost) > _DISTINCT:
-                yield replace(self._fine(rigid), marginals=(AtMost, AtMost), price=_PRICE)
-            linear = self._fine(Costs(self._anchors.by_cosines()))
-            yield replace(linear, reg=_LINEAR_REG, relative=False)
-            weights = self._populations.shared_weights(smooth())
-            yield replace(smooth(), round=replace(linear, weights=weights))
-            yield runs[0][1]  # going back to the first rank shakes it out of a local optimum
-
-        for start in starts():
-            run = refine(start, self._stages)
-            runs.append((distinct_share(run.round.cost), run))
-            runs[:] = [max(runs, key=lambda scored: scored[0])]
-            if runs[0][0] > _DECISIVE:
+        tried: list[_Tried] = []
+        for attempt in self._fine_runs(refine):
+            tried.append(attempt)
+            if attempt.proven > _DECISIVE:
                 break
-        share, best = runs[0]
-        ranks = pair_ranks(best.round.cost, self.evidence.pairs)
-        if share <= _DISTINCT and not (len(ranks) >= 5 and np.median(ranks) < _PAIR_RANK):
-            return smooth()
-        if share <= _BY_CHANCE:  # then the sides share a map, but hardly any items
-            return best
-        return refine(self._partial(best.round.state), self._partial_stages)
+        best: _Tried | None = max(tried, key=lambda attempt: attempt.proven)
+        if best.proven <= 0:
+            best = self._confirmed(tried, refine)
+        if best is None:
+            return self._smooth_run(refine)
+        if not self._has_partners(best):  # the sides share a map, but hardly any items
+            return best.run
+        costs = best.run.round.state
+        return refine(self._partial(costs), _partial_stages(costs.fit))
+
+    def _has_partners(self, attempt: _Tried) -> bool:
+        return beyond_chance(attempt.share, self._size, axes=0) > 0
+
+    def _fine_runs(self, refine: Refine) -> Iterator[_Tried]:
+        """From one start after another, the quickest first."""
+
+        def attempt(start: Run) -> _Tried:
+            fit = start.round.state.fit
+            run = refine(start, _stages(fit))
+            share = distinct_share(run.round.cost)
+            return _Tried(
+                run, share, beyond_chance(share, self._size, min(_SEARCH_RANK, fit.most_axes))
+            )
+
+        rigid = Costs(self._anchors.by_distances(), fit=self._fit)
+        if distinct_share(rigid.cost) > _DISTINCT:
+            yield attempt(
+                refine(replace(self._fine(rigid), marginals=(AtMost, AtMost), price=_PRICE))
+            )
+        linear = self._fine(Costs(self._anchors.by_cosines(), fit=self._fit))
+        yield (first := attempt(refine(replace(linear, reg=_LINEAR_REG, relative=False))))
+        smooth = self._smooth_run(refine)
+        linear = replace(linear, weights=self._populations.shared_weights(smooth))
+        axes = min(self._fit.most_axes, max(side.signal_rank for side in self._sides))
+        denoised = Costs(linear.cost, fit=Fit(axes, True, self._fit.held_out))
+        yield attempt(replace(smooth, round=replace(linear, state=denoised)))
+        yield (second := attempt(replace(smooth, round=linear)))
+        # Going back to the first rank shakes a run out of a local optimum.
+        yield attempt(max(first, second, key=lambda tried: tried.share).run)
+
+    def _smooth_run(self, refine: Refine) -> Run:
+        self._smooth = self._smooth or self._populations.search(refine)
+        return self._smooth
+
+    def _confirmed(self, doubtful: list[_Tried], refine: Refine) -> _Tried | None:
+        """A run whose kind of fit also holds on rows or pairs that a control does without.
+
+        In many dimensions a run can fit noise, and memorise the pairs.
+        """
+        pairs = self.evidence.pairs
+        spared = max(len(pairs) // 5, 3) if len(pairs) >= _FEWEST_PAIRS else 0
+        hopeful = {}  # the best run of each kind, and whether it fits the pairs
+        for attempt in sorted(doubtful, key=lambda attempt: attempt.share):
+            fits = spared > 0 and fits_closely(attempt.run.round.cost, pairs)
+            if fits or self._has_partners(attempt):
+                hopeful[attempt.run.round.state.fit.by_likelihood] = attempt, fits
+        if not hopeful:
+            return None
+        tested = self.rng.permutation(len(pairs)) < spared
+        evidence = replace(self.evidence, pairs=pairs[~tested])
+        control = PointAligner(self.source, self.target, evidence, self.rng)
+        held = np.union1d(held_out(self._sides[0], pairs[:, 0]), pairs[tested, 0])
+        control._fit = self._fit._replace(held_out=held)
+        for check in control._fine_runs(functools.partial(refine, other=control)):
+            cost, kind = check.run.round.cost, check.run.round.state.fit.by_likelihood
+            if kind in hopeful:
+                attempt, fits = hopeful[kind]
+                if shows_partners(cost, held) or (fits and fits_closely(cost, pairs[tested])):
+                    return attempt
+        return None
 
     def next_round(self, last: Round, plan: RoundPlan, stage: Stage, step: int) -> Round:
         if stage is SMOOTH:
             return self._populations.next_round(last, plan)
         searching, rank = step if stage.rounds > 1 else None, int(stage.resolution)
         cost, alignment, merit = canonical_cost(
-            self._sides, self._anchors, plan, rank, searching, last.state.alignment, self._held_out
+            self._sides, self._anchors, plan, rank, searching, last.state.alignment, last.state.fit
         )
-        costs = Costs(self._anchors.with_common(cost, plan), alignment)
+        costs = Costs(self._anchors.with_common(cost, plan), alignment, last.state.fit)
         if isinstance(last.cost, SparseCost):
             return replace(self._partial(costs), merit=merit)
         kept = {"marginals": last.marginals, "price": last.price, "weights": last.weights}
@@ -139,16 +199,18 @@ class PointAligner(Aligner):
     def conclude(self, run: Run, trust: np.ndarray, refine: Refine) -> Findings:
         failure = "" if self._beats_chance(run, trust) else _FAILURE
         trusted = replace(self.evidence, pairs=self.given[trust >= TRUSTED])
-        if run.round.state.alignment is None:
-            plan = transport(self._populations.on_all_nodes(run), trusted, self.counts)
-            found, covered = Partners.unknown(plan, self.counts), self._populations.coverage(run)
-        else:
+        if self.is_settled(run):
             found = Partners(run.round.state.cost + self._anchors.conflicts, self.counts, trusted)
-            if self.is_settled(run):
-                plan, covered = found.plan(), found.coverage(self._sides)
+            plan, covered = found.plan(), found.coverage(self._sides)
+        else:
+            smooth = run if run.round.state.alignment is None else self._smooth_run(refine)
+            if run is smooth:
+                last = self._populations.on_all_nodes(run)
             else:
-                plan = transport(replace(run.round, sweeps=_FULL_SWEEPS), trusted, self.counts)
-                covered = [np.ones(len(counts)) for counts in self.counts]
+                weights = self._populations.shared_weights(smooth)
+                last = replace(run.round, weights=weights, sweeps=_FULL_SWEEPS)
+            plan = transport(last, trusted, self.counts)
+            found, covered = Partners.unknown(plan, self.counts), self._populations.coverage(smooth)
         kept, sides = plan.largest_entries(MOST_CANDIDATES), []
         for side, (confidence, present) in enumerate(found.at_best_of(kept)):
             nodes = self._sides[side]
@@ -179,3 +241,16 @@ class PointAligner(Aligner):
         cost = SparseCost(rarities(costs.cost + self._anchors.conflicts))
         round_ = Round(cost, self.counts, 20, _RARITY_REG, (AtMost, AtMost), price=_RARITY_PRICE)
         return replace(round_, potentials=np.zeros(cost.shape[1]), state=costs)
+
+
+def _stages(fit: Fit) -> list[Stage]:
+    first = min(_SEARCH_RANK, fit.most_axes)
+    ranks = np.geomspace(first, fit.most_axes, 2 + int(3 * np.log2(fit.most_axes / first))).round()
+    search = Stage(first, rounds=60, patience=6, gain=1.005, merits=(-math.inf, 0.99))
+    return [search, *map(Stage, ranks[1:])]
+
+
+def _partial_stages(fit: Fit) -> list[Stage]:
+    """Going back to the first rank lets go of the wrong pairs that only confirm each other."""
+    ranks = np.geomspace(min(_SEARCH_RANK, fit.most_axes), fit.most_axes, 6).round()
+    return list(map(Stage, [*ranks, fit.most_axes]))

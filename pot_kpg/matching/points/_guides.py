@@ -22,11 +22,22 @@ MOST_ANCHORS = 1024  # pairs that enter the guides: more add memory, and all are
 _REACHED = 0.25  # of the usual diffused evidence: a node with less is as likely beyond it
 
 
+class Fit(NamedTuple):
+    """How a fine round aligns the components."""
+
+    most_axes: int
+    by_likelihood: bool = (
+        False  # weights an axis by how little noise it has, and not by its correlation
+    )
+    held_out: np.ndarray = np.zeros(0, np.intp)  # the source's nodes that take no part
+
+
 class Costs(NamedTuple):
     """What a round between points came from."""
 
     cost: FactoredCost  # without the conflicts between labels
     alignment: np.ndarray | None = None  # of the components, in a fine round
+    fit: Fit | None = None
 
 
 class Anchors:

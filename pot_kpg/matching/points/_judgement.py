@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import scipy.sparse
+from scipy.stats import binom
 
 from ...base._entries import entries, listed
 from ...costs._candidates import cheapest
@@ -16,6 +17,11 @@ from ._posterior import counterparts, rarities
 
 _RIVALS = 10  # the next cheapest pairs, against which the cheapest is judged
 _WIDE = 3  # a first gap this many times the others' mean stands out; by chance 1 in 14 does
+_BY_CHANCE = 0.04  # the share of mere neighbours that stand out and are mutual
+_FLATTERY = 8  # times the axes for each row: the share that a fit to noise adds to that
+_MOST_FLATTERED = 0.5  # the share that no fit to noise reaches
+_PAIR_RANK = 0.02  # the median rank of the given partners that shows a map as fine as theirs
+_SIGNIFICANT = 1e-3  # low, since each start is tested
 _HELD_SHARE, _MOST_HELD = 0.15, 200  # more judge a map better, and fewer leave more to fit it
 _PRIOR_ODDS = 9  # that a given pair is right
 _LEAST_RANK = 0.03  # that a right pair may have in a smooth cost, however well the others fit
@@ -35,7 +41,9 @@ def held_out(side: Components, known: np.ndarray) -> np.ndarray:
     return free[((np.arange(count) + 0.5) * len(free) / max(count, 1)).astype(int)]
 
 
-def leads(cost: FactoredCost) -> tuple[np.ndarray, np.ndarray]:
+def leads(
+    cost: FactoredCost, rows: np.ndarray | slice = slice(None)
+) -> tuple[np.ndarray, np.ndarray]:
     """How far each row's cheapest pair stands out, and whether no row wants that column more.
 
     Among mere neighbours, the j-th gap between the logarithms of the lowest costs is exponential
@@ -46,10 +54,10 @@ def leads(cost: FactoredCost) -> tuple[np.ndarray, np.ndarray]:
     np.minimum.at(lowest, columns[:, 0], values[:, 0])
     mutual = values[:, 0] <= lowest[columns[:, 0]]
     if values.shape[1] < 3:
-        return np.zeros(len(values)), mutual
+        return np.zeros(len(values))[rows], mutual[rows]
     gaps = np.diff(np.log(np.maximum(values, 10 * np.finfo(values.dtype).eps)))
     gaps *= np.arange(1, values.shape[1])
-    return gaps[:, 0] / np.maximum(gaps[:, 1:].mean(1), 1e-12), mutual
+    return (gaps[:, 0] / np.maximum(gaps[:, 1:].mean(1), 1e-12))[rows], mutual[rows]
 
 
 def distinct_share(cost: FactoredCost) -> float:
@@ -58,10 +66,32 @@ def distinct_share(cost: FactoredCost) -> float:
     return float(np.mean((lead > _WIDE) & mutual))
 
 
+def beyond_chance(share: float, size: int, axes: int) -> float:
+    """How far a distinct share of so many rows exceeds what a search in so many axes can fake."""
+    return share - _upper_bound(min(_BY_CHANCE + _FLATTERY * axes / size, _MOST_FLATTERED), size)
+
+
+def shows_partners(cost: FactoredCost, held: np.ndarray) -> bool:
+    """Whether more of the rows that were held out have a distinct partner than chance gives."""
+    lead, mutual = leads(cost, held)
+    distinct = np.sum((lead > _WIDE) & mutual)
+    return bool(distinct > len(held) * _upper_bound(_BY_CHANCE, len(held)))
+
+
+def _upper_bound(share: float, count: int) -> float:
+    """Of the share that chance gives among so many rows."""
+    return float(binom.isf(_SIGNIFICANT, count, share)) / max(count, 1)
+
+
 def pair_ranks(cost: FactoredCost, pairs: np.ndarray) -> np.ndarray:
     """The share of the columns that each given row prefers to its given partner."""
     rows = map(cost.rows, pairs[:, 0])
     return np.array([np.mean(row < row[j]) for row, j in zip(rows, pairs[:, 1], strict=True)])
+
+
+def fits_closely(cost: FactoredCost, pairs: np.ndarray) -> bool:
+    """Whether most of the pairs are among their rows' very cheapest."""
+    return bool(np.median(pair_ranks(cost, pairs)) < _PAIR_RANK)
 
 
 def neighbourhood_trust(cost: FactoredCost, pairs: np.ndarray) -> np.ndarray:
@@ -83,7 +113,8 @@ class Partners:
     ) -> None:
         self._cost, self._counts = cost, counts
         self._pins, wrong = (
-            listed(1, K[:, 0], K[:, 1], cost.shape).sign() for K in (evidence.pairs, evidence.excluded)
+            listed(1, K[:, 0], K[:, 1], cost.shape).sign()
+            for K in (evidence.pairs, evidence.excluded)
         )
         rarity = rarities(cost, _LISTED)
         rarity.data += _SHIFT  # so that no listed pair is 0, and lost in a sum
@@ -136,7 +167,9 @@ class Partners:
     def at_best_of(self, plan: scipy.sparse.csr_array) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each side, the probability of the plan's best pair, and of any counterpart."""
         for side, (P, E) in enumerate([(plan, self._expected), (plan.T, self._expected.T)]):
-            density = scipy.sparse.csr_array(P @ scipy.sparse.diags_array(1 / self._counts[1 - side]))
+            density = scipy.sparse.csr_array(
+                P @ scipy.sparse.diags_array(1 / self._counts[1 - side])
+            )
             best = np.ravel(density.argmax(axis=1))
             expected = np.ravel(E.tocsr()[np.arange(len(best)), best])
             yield np.minimum(expected / self._counts[side], 1), self._present(side)

@@ -53,7 +53,9 @@ class Populations:
         balanced = _is_balanced(last)
         bases = self._bases if balanced else self._averaged_bases
         share, guide = _GUIDE_SHARES[balanced], self._anchors.by_diffusion
-        cost = self._anchors.with_common(turned_cost(bases, plan.marginals, plan, guide, share), plan)
+        cost = self._anchors.with_common(
+            turned_cost(bases, plan.marginals, plan, guide, share), plan
+        )
         weights = self._sampled if balanced else self._weights(plan, self._sampled)
         return self._round(Costs(cost), weights, _REG, balanced)
 
