@@ -5,16 +5,21 @@ import numpy as np
 from sklearn.utils import Bunch
 
 
-def clustered(n, classes=31, seed=0):
+def clustered(n, classes=31, seed=0, spread=0.6):
     """Two samples of the same overlapping classes, seen through different random features."""
     rng = np.random.default_rng(seed)
     centres, domains = rng.normal(size=(classes, 16)), []
     for features in (128, 64):
         labels = rng.permutation(n) % classes
-        hidden = centres[labels] + 0.6 * rng.normal(size=(n, 16))
+        hidden = centres[labels] + spread * rng.normal(size=(n, 16))
         X = hidden @ (rng.normal(size=(16, features)) / 4)
         domains += [np.tanh(X, out=X), labels]
     return _paired(*domains)
+
+
+def separated(n, classes=31, seed=0):
+    """The same with classes that lie well apart."""
+    return clustered(n, classes, seed, spread=0.2)
 
 
 def fashion_views(folder, n, seed=0):

@@ -1,5 +1,6 @@
 """The border between the caller's arrays and the float64 NumPy arrays that the solvers use."""
 
+import math
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,6 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from ot.backend import NumpyBackend, get_backend
+
+from ._devices import is_torch
 
 Array: TypeAlias = Any  # of any POT backend; as an argument, also a list or a DataFrame
 NUMPY = NumpyBackend()
@@ -97,14 +100,17 @@ class Output:
 
     def cast_error(self, array: Array) -> float:
         """The L1 share of a float64 array that `send` loses, or 0 if that is plain rounding."""
-        if float_bits(self.like) == 64 or not np.size(array):
+        size = math.prod(np.shape(array))
+        if float_bits(self.like) == 64 or not size:
             return 0.0
         info = np.finfo(f"float{float_bits(self.like)}")
-        largest = max(np.max(array), -np.min(array))
-        if np.size(array) * float(info.tiny / info.eps) < largest < float(info.max):
+        array = array if is_torch(array) else np.asarray(array)
+        largest = max(float(array.max()), -float(array.min()))
+        if size * float(info.tiny / info.eps) < largest < float(info.max):
             return 0.0  # it would not matter if all that is subnormal became 0
-        sent = self.nx.to_numpy(cast(self.send(array), np.float32))
-        error = float(np.abs(sent - array).sum() / (np.abs(array).sum() or 1))
+        sent = cast(self.send(array), np.float32)
+        sent = sent if is_torch(array) else self.nx.to_numpy(sent)
+        error = float(abs(sent - array).sum()) / (float(abs(array).sum()) or 1)
         return error if error > _CAST_ROUNDING[float_bits(self.like)] else 0.0
 
 

@@ -1,6 +1,7 @@
 """Values whose first derivatives are known in closed form, and whose second are refused."""
 
 import functools
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -11,7 +12,7 @@ from ._sparse import dense_tensor
 
 
 def attach_gradients(
-    output: Output, value: float, gradients: Iterable[tuple[Array, np.ndarray]]
+    output: Output, value: float, gradients: Iterable[tuple[Array, Array]]
 ) -> Array:
     """`value` as a scalar with the given gradient in each tensor.
 
@@ -20,10 +21,10 @@ def attach_gradients(
     nx, result = output.nx, output.send(value)
     largest = float(np.finfo(f"float{float_bits(output.like)}").max)  # 0 * inf would be NaN
     for tensor, gradient in gradients:
-        if is_traced(tensor) and np.size(gradient) == np.prod(tensor.shape):
+        if is_traced(tensor) and math.prod(np.shape(gradient)) == math.prod(tensor.shape):
             tensor = dense_tensor(tensor)
             finite = nx.where(nx.isfinite(tensor), tensor, nx.zeros((), type_as=output.like))
-            slopes = output.send(np.clip(gradient, -largest, largest))
+            slopes = output.send(gradient.clip(-largest, largest))
             result = result + nx.sum(output.send(increment(finite)) * slopes)
     return result
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import psutil
 
+from ._devices import HOST, Device
+
 _VARIABLE, _PAIRS_VARIABLE = "POT_KPG_MAX_MEMORY", "POT_KPG_MAX_REFERENCE_PAIRS"
 _PROGRAM_PAIRS, _PROGRAM_BYTES = 250_000, 4000  # the bytes are those of a pair, with entropy
 _TRIVIAL = 2**25  # bytes that are not worth asking the system about
@@ -24,11 +26,11 @@ class TooLargeError(MemoryError, ValueError):
 
 
 def require_dense(
-    what: str, shape: tuple[int, ...], copies: float, remedy: str = LAZY_CALL
+    what: str, shape: tuple[int, ...], copies: float, remedy: str = LAZY_CALL, device: Device = HOST
 ) -> None:
     """Require room for some float64 copies of a matrix."""
     m, n = shape
-    require_memory(f"{what} on {m:,} x {n:,} points", 8 * copies * m * n, remedy)
+    require_memory(f"{what} on {m:,} x {n:,} points", 8 * copies * m * n, remedy, device)
 
 
 def require_dense_copy(name: str, shape: tuple[int, ...]) -> None:
@@ -37,24 +39,27 @@ def require_dense_copy(name: str, shape: tuple[int, ...]) -> None:
     require_memory(what, 8 * math.prod(shape), remedy)
 
 
-def require_gromov(shape: tuple[int, ...], traced: bool = False, more_copies: float = 0) -> None:
+def require_gromov(
+    shape: tuple[int, ...], traced: bool = False, more_copies: float = 0, device: Device = HOST
+) -> None:
     m, n = shape
     extra = AUTOGRAD_COPIES * traced
     copies = _GW_COPIES + extra + more_copies + (_STRUCTURE_COPIES + extra) * (m / n + n / m)
     remedy = "Subsample, or do without GW: solve_sample(Xs, Xt, K, lazy=True) uses G alone."
-    require_dense("Gromov-Wasserstein", shape, copies, remedy)
+    require_dense("Gromov-Wasserstein", shape, copies, remedy, device)
 
 
-def has_room(needed: float) -> bool:
-    return needed <= _TRIVIAL or needed <= _memory_limit()
+def has_room(needed: float, device: Device = HOST) -> bool:
+    return needed <= _TRIVIAL or needed <= _memory_limit(device)
 
 
-def require_memory(what: str, needed: float, remedy: str) -> None:
-    if not has_room(needed):
+def require_memory(what: str, needed: float, remedy: str, device: Device = HOST) -> None:
+    if not has_room(needed, device):
+        where = f" on {device.place}" if device.is_gpu else ""
         raise TooLargeError(
-            f"{what} needs about {needed / 2**30:,.2f} GiB of memory, and the limit is "
-            f"{_memory_limit() / 2**30:,.2f} GiB. {remedy} The limit is the free memory, unless "
-            f"the environment variable {_VARIABLE} gives another in GiB."
+            f"{what} needs about {needed / 2**30:,.2f} GiB of memory{where}, and the limit is "
+            f"{_memory_limit(device) / 2**30:,.2f} GiB. {remedy} The limit is the free memory, "
+            f"unless the environment variable {_VARIABLE} gives another in GiB."
         )
 
 
@@ -80,10 +85,14 @@ def _setting(variable: str, unit: str) -> float | None:
     raise ValueError(f"{variable} must be a number of {unit} above 0, got {text!r}.")
 
 
-def _memory_limit() -> float:
+def _memory_limit(device: Device = HOST) -> float:
     """The bytes that a call may take."""
     if chosen := _setting(_VARIABLE, "GiB"):
         return 2**30 * chosen
+    if device.is_gpu:  # torch hands out again what it holds in its cache
+        cuda, place = device.xp.cuda, device.place
+        cached = cuda.memory_reserved(place) - cuda.memory_allocated(place)
+        return cuda.mem_get_info(place)[0] + cached
     process = psutil.Process()
     held, limits = process.memory_info(), [psutil.virtual_memory().available]
     if hasattr(process, "rlimit") and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:

@@ -6,16 +6,29 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from ..base._devices import HOST, Device
 from ..base._indices import spread
 
-Fill: TypeAlias = Callable[[slice, np.ndarray], None]  # writes some rows into a block
+# Writes some rows into a block. That of factors also takes some columns.
+Fill: TypeAlias = Callable[..., None]
 
 _SAMPLE = 256  # rows and columns: enough to judge a scale by, and quick
 _BLOCK = 2**17  # entries, which stay in the cache
 
 
 class Cost(ABC):
-    """An m x n matrix, with +inf on the forbidden pairs. It answers in float64 NumPy arrays."""
+    """An m x n matrix, with +inf on the forbidden pairs. It answers in float64 NumPy arrays.
+
+    Only `toarray` and `working_matrix` leave their answer on the cost's `device`.
+    """
+
+    @property
+    def device(self) -> Device:
+        return HOST
+
+    def on(self, device: Device) -> "Cost":
+        """For a solver on that device. Only a whole matrix moves."""
+        return self
 
     @property
     @abstractmethod
@@ -55,12 +68,16 @@ class Cost(ABC):
         With `candidates`, factors list only that many of the cheapest pairs of each row and column.
         """
 
-    def toarray(self) -> np.ndarray:
+    def for_passes_on(self, device: Device) -> "Cost":
+        """What fills the blocks of a pass on that device."""
+        return self
+
+    def toarray(self) -> Any:
         return self.rows(slice(None))
 
     def sample(self) -> np.ndarray:
         """Entries from all over the cost, to judge its scale by."""
-        return self.take(*(spread(size, _SAMPLE) for size in self.shape)).toarray()
+        return self.take(*(spread(size, _SAMPLE) for size in self.shape)).rows(slice(None))
 
     def finite_range(self) -> tuple[float, float]:
         """The lowest and the highest cost of an allowed pair; of factors, an estimate."""

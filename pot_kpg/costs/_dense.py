@@ -8,8 +8,10 @@ import numpy as np
 
 from ..base._arrays import to_host
 from ..base._backends import Array, backend_of, is_tensor
+from ..base._devices import HOST, Device, is_torch
 from ..base._indices import submatrix
 from ._cost import Cost
+from ._device import DeviceCost
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,11 @@ class DenseCost(Cost):
     @property
     def T(self) -> "DenseCost":
         return DenseCost(self._host.T)
+
+    def on(self, device: Device) -> Cost:
+        if device == HOST:
+            return self
+        return DeviceCost(device.put(self.values if is_torch(self.values) else self._host))
 
     def rows(self, indices: Any) -> np.ndarray:
         return self._host[indices]
@@ -67,6 +74,11 @@ class DenseCost(Cost):
 
     def _seen(self) -> np.ndarray:
         return self._host
+
+
+def whole_cost(matrix: Any) -> Cost:
+    """The cost that holds a solver's own matrix, and leaves it where it is."""
+    return DeviceCost(matrix) if is_torch(matrix) else DenseCost(matrix)
 
 
 def reduce_cost(

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..base._devices import HOST, fetch, namespace
 from ..base._indices import slices, spread
+from ._bounds import pays_to_bound, upper_bound
 from ._placement import Passes
 from ._scanner import Pass, Scanner, Tally
 
@@ -21,16 +23,27 @@ def largest_entry(matrix: Any, passes: Passes) -> tuple[int, int]:
     if passes.sampled:
         rows, columns = _likely_rows(matrix), _likely_rows(matrix.T)
         matrix, passes = matrix.take(rows, columns), Passes()
-    if len(rows) * len(columns) > _ONE_PRODUCT:  # float32 rules out nearly all rows
-        with contextlib.closing(passes.scanner(matrix, "scaling")) as scanner:
-            tops = _row_maxima(scanner, np.float32)
-        rounding = matrix.float32_rounding()
-        kept = np.flatnonzero(~(tops + rounding < (tops - rounding).max()))
-        rows, matrix = rows[kept], matrix.take(kept, slice(None))
-        row = _row_maxima(Scanner(matrix), np.float64).argmax()
+    if len(rows) * len(columns) > _ONE_PRODUCT:
+        if pays_to_bound(matrix):  # that rules out most rows
+            rows, matrix = _narrowed(rows, matrix, upper_bound(matrix), passes)
+        rows, matrix = _narrowed(rows, matrix, matrix, passes)  # and float32 nearly all
+        row = _row_maxima(Scanner(matrix, device=passes.device), np.float64).argmax()
     else:
         row = matrix.toarray().max(1).argmax()
     return int(rows[row]), int(columns[matrix.rows(row).argmax()])
+
+
+def _narrowed(rows: np.ndarray, matrix: Any, bound: Any, passes: Passes) -> tuple[np.ndarray, Any]:
+    """Without the rows in which an upper bound stays below an entry of the matrix."""
+    if len(rows) * matrix.shape[1] <= _ONE_PRODUCT:
+        return rows, matrix
+    # On a device, the caller may have let float32 products round more coarsely.
+    dtype = np.float32 if passes.device == HOST else np.float64
+    with contextlib.closing(passes.scanner(bound, "scaling")) as scanner:
+        tops = _row_maxima(scanner, dtype) + bound.float32_rounding()
+    reached = matrix.rows(np.argsort(tops)[-16:]).max()
+    kept = np.flatnonzero(~(tops < reached))
+    return rows[kept], matrix.take(kept, slice(None))
 
 
 def likely_rows(scores: Callable[[slice], np.ndarray], size: int) -> np.ndarray:
@@ -50,4 +63,4 @@ def _row_maxima(scanner: Scanner, dtype: type) -> np.ndarray:
 
 
 def _maxima(block: np.ndarray, rows: slice) -> Tally:
-    return Tally((block.max(1),))
+    return Tally((fetch(namespace(block).amax(block, 1)),))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..base._devices import HOST, Device, device_of
 from ..base._indices import slices
 from ..base._stored import Stored
 from ._candidates import candidate_list
@@ -12,7 +13,9 @@ from ._cost import Cost, Fill
 from ._extremes import largest_entry
 from ._placement import Passes
 
-_ROWS, _BLOCK = 192, 2**23  # enough rows for a fast product, in bounded memory
+# Rows and entries of a block: enough for a fast product, in bounded memory.
+_ROWS, _FEWEST_ROWS, _BLOCK = 192, 64, 2**23
+_COLUMNS = 2048  # of a product on a processor: their factors stay in the cache once gathered
 _AT_ONCE = 1024  # rows of a factor, whose copies stay in the cache
 
 
@@ -39,6 +42,13 @@ class FactoredCost(Stored, Cost):
     @property
     def T(self) -> "FactoredCost":
         return FactoredCost(self.right, self.left)
+
+    @property
+    def device(self) -> Device:
+        return device_of(self.left)
+
+    def for_passes_on(self, device: Device) -> "FactoredCost":
+        return FactoredCost(device.put(self.left), device.put(self.right))
 
     def rows(self, indices: Any) -> np.ndarray:
         return self.left[indices] @ self.right.T
@@ -84,16 +94,24 @@ class FactoredCost(Stored, Cost):
 
     @property
     def block_rows(self) -> int:
-        return max(super().block_rows, min(_ROWS, max(16, _BLOCK // self.shape[1])))
+        n = self.shape[1]
+        if self.device.is_gpu:
+            return max(_FEWEST_ROWS, 2 * self.device.block // n)
+        return max(super().block_rows, min(_ROWS, max(_FEWEST_ROWS, _BLOCK // n)))
 
     def filler(self, u: np.ndarray, v: np.ndarray, scale: float, dtype: type) -> Fill:
-        m, n = self.shape
-        right: Any = np.hstack([self.right, np.ones((n, 1)), -v[:, None]], dtype=dtype)
-        shifts = np.column_stack([-u, np.ones(m)])
+        device, (n, rank) = self.device, self.right.shape
+        xp, put, right = device.xp, device.put, device.empty((n, rank + 2), dtype)
+        right[:, :rank], right[:, rank], right[:, -1] = self.right, 1, put(-v)
+        shifts = put(np.column_stack([-u, np.ones(len(u))]))
 
-        def fill(rows: slice, block: np.ndarray) -> None:
-            left = scale * np.hstack([self.left[rows], shifts[rows]])
-            np.matmul(left.astype(dtype), right.T, out=block)
+        def fill(rows: Any, block: Any, columns: np.ndarray | None = None) -> None:
+            left = put(scale * xp.hstack([self.left[rows], shifts[rows]]), dtype)
+            if columns is None:
+                xp.matmul(left, right.T, out=block)
+                return
+            for part in slices(len(columns), _COLUMNS if device == HOST else n):
+                xp.matmul(left, right[put(columns[part])].T, out=block[:, part])
 
         return fill
 

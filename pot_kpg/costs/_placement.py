@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ..base._devices import HOST, Device
 from ._cost import Cost
 from ._scanner import Scanner
 
@@ -12,12 +13,13 @@ class Passes:
     client: Any = None  # of Dask; None is this process
     verbose: bool = False
     sampled: bool = False  # whether a maximum may come from likely entries, and not from all
+    device: Device = HOST
 
     def scanner(self, cost: Cost, title: str) -> Scanner:
         """The caller closes it."""
         shown = title if self.verbose else None
         if self.client is None:
-            return Scanner(cost, shown)
+            return Scanner(cost, shown, self.device)
         from ._cluster import ClusterScanner  # loads Dask
 
         return ClusterScanner(cost, shown, self.client)

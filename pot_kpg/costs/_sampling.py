@@ -1,31 +1,36 @@
 """Blocks of a Gibbs kernel, and a sparse sample of it that has the same expectation."""
 
 import functools
+from typing import Any
 
 import numpy as np
 import scipy.sparse
 from numpy.lib.stride_tricks import sliding_window_view
 
+from ..base._devices import HOST, Device, device_of, fetch
+
 _FLOORS = {4: -50.0, 8: -300.0}  # of exponents, by bytes a float: subnormal floats are slow
 
 
-def exponentiate(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def exponentiate(block: Any) -> tuple[np.ndarray, np.ndarray]:
     """Exponentiate in place, each row with a shift that keeps it in range. Give shifts and sums."""
-    shifts = block.max(1)
+    xp = device_of(block).xp
+    tops = xp.amax(block, 1)
+    shifts = fetch(tops)
     if np.abs(shifts).max() > 15 or np.ptp(shifts) > 12:  # rows are later added up in float32
-        block -= shifts[:, None]
+        block -= tops[:, None]
     else:
         shifts[:] = 0
-    np.exp(np.clip(block, _FLOORS[block.itemsize], 20, out=block), out=block)
-    sums = block @ np.ones(block.shape[1], block.dtype)
+    xp.exp(xp.clip(block, _FLOORS[block.itemsize], 20, out=block), out=block)
+    sums = fetch(block @ xp.ones_like(block[0]))
     return shifts.astype(np.float64), sums.astype(np.float64)
 
 
 def draw(
-    kernel: np.ndarray,
+    kernel: Any,
     sums: np.ndarray,
     counts: np.ndarray,
-    noise: np.ndarray,
+    noise: Any,
     widely: bool = False,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """About `counts` entries of each row, the large ones for sure. It overwrites the block.
@@ -33,16 +38,17 @@ def draw(
     `widely` draws as many again by the fourth root, which finds the weak links between clusters.
     Returns how many entries each row has, their columns, and their shares of the row.
     """
-    kernel *= (counts / sums).astype(kernel.dtype)[:, None]
+    xp, put = device_of(kernel).xp, device_of(kernel).put
+    kernel *= put(counts / sums, kernel.dtype)[:, None]
     chances = kernel
     if widely:
-        chances = np.sqrt(kernel)
-        np.sqrt(chances, out=chances)
-        chances *= (counts / chances.sum(1)).astype(kernel.dtype)[:, None]
+        chances = xp.sqrt(kernel)
+        xp.sqrt(chances, out=chances)
+        chances *= put(counts, kernel.dtype)[:, None] / (chances @ xp.ones_like(kernel[0]))[:, None]
         chances += kernel
-    kept = np.flatnonzero(chances > noise)
-    i, j = np.divmod(kept, kernel.shape[1])
-    shares = kernel.ravel()[kept] / np.minimum(chances.ravel()[kept], 1) / counts[i]
+    (kept,) = xp.where((chances > noise).ravel())
+    i, j = np.divmod(fetch(kept), kernel.shape[1])
+    shares = fetch(kernel.ravel()[kept] / chances.ravel()[kept].clip(max=1)) / counts[i]
     return np.bincount(i, minlength=len(kernel)), j.astype(np.int32), shares.astype(np.float32)
 
 
@@ -54,7 +60,9 @@ def assemble(drawn: list[np.ndarray], n: int) -> scipy.sparse.csr_array:
 
 
 @functools.lru_cache(maxsize=2)
-def noise(m: int, n: int) -> np.ndarray:
+def noise(m: int, n: int, device: Device = HOST) -> Any:
     """Fixed random numbers in (0, 1]. Entry (i, j) is number i + j, so they take no room."""
     numbers = np.random.default_rng(0).random(m + n, np.float32) + np.float32(1e-7)
+    if device != HOST:
+        return device.put(numbers).unfold(0, n, 1)[:m]
     return sliding_window_view(numbers, n)[:m]

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from ..base._devices import HOST, Device
 from ..base._indices import slices
 from ..base._threads import GLOBAL_STATE
-from ._cost import Cost
+from ._cost import Cost, Fill
 
 
 class Tally(NamedTuple):
@@ -36,10 +37,11 @@ class Tally(NamedTuple):
 class Pass:
     """Call ``visit(block, rows)`` on the blocks of ``scale * (cost - u[:, None] - v)``.
 
-    A visit may overwrite its block, and must not keep it.
+    A visit may overwrite its block, and must not keep it. The block is on the cost's device, and
+    the answer on the host.
     """
 
-    visit: Callable[[np.ndarray, slice], Tally]
+    visit: Callable[..., Tally]
     u: np.ndarray
     v: np.ndarray
     scale: float = 1.0
@@ -51,26 +53,31 @@ class Pass:
 
         def visit(rows: slice) -> Tally:
             if not hasattr(own, "space"):  # fresh pages for each block would cost more than exp
-                own.space = np.empty((blocks[0].stop - blocks[0].start, len(self.v)), self.dtype)
-            block = own.space[: rows.stop - rows.start]
+                height = max(part.stop - part.start for part in blocks)
+                own.space = cost.device.empty((height, len(self.v)), self.dtype)
             with np.errstate(all="ignore"):  # each thread has its own state
-                fill(rows, block)
-                return self.visit(block, rows)
+                return self.visit_block(fill, own.space, rows)
 
-        if threads == 1 or len(blocks) == 1:
+        if threads == 1 or cost.device != HOST or len(blocks) == 1:
             yield from map(visit, blocks)
             return
         # On Ctrl-C, `map` drops the blocks that have not begun.
         with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
             yield from pool.map(visit, blocks)
 
+    def visit_block(self, fill: Fill, space: Any, rows: slice) -> Tally:
+        block = space[: rows.stop - rows.start]
+        fill(rows, block)
+        return self.visit(block, rows)
+
 
 class Scanner:
     """Runs passes over one cost in this process. With a `title`, it shows their progress."""
 
-    def __init__(self, cost: Cost, title: str | None = None) -> None:
-        self.cost, self.title = cost, title
-        self.blocks = slices(cost.shape[0], cost.block_rows)
+    def __init__(self, cost: Cost, title: str | None = None, device: Device = HOST) -> None:
+        self.cost, self.title = cost.for_passes_on(device), title
+        self.height = self.cost.block_rows
+        self.blocks = slices(cost.shape[0], self.height)
 
     def run(self, job: Pass) -> Tally:
         with GLOBAL_STATE:  # a pass takes all of BLAS's threads for its own

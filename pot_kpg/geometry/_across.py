@@ -9,7 +9,7 @@ from ..base._indices import spread
 from ..base._names import aligned_features
 from ..costs._dense import DenseCost
 from ..costs._factored import FactoredCost
-from ._distances import POWERS, distance_factors, distances, squared_distances
+from ._distances import POWERS, distance_factors, distances, exact_distances, squared_distances
 from ._geometry import Geometry
 from ._points import Points, check_distances
 
@@ -50,7 +50,7 @@ def dense_distances(source: Points, target: Points) -> DenseCost:
         return DenseCost(distances(X, Y, metric))
     C, hosts = squared_distances(X, Y, centred=True), [to_host("points", Z) for Z in (X, Y)]
     if not all(map(_is_resolved, hosts)):  # then the product supplies the gradient alone
-        C = Output.of([C]).send(cdist(*hosts, "sqeuclidean")) + (C - backend_of(C).detach(C))
+        C = Output.of([C]).send(exact_distances(X, Y) ** 2) + (C - backend_of(C).detach(C))
     return DenseCost(C)
 
 

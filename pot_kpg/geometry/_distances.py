@@ -6,8 +6,9 @@ import numpy as np
 import ot
 
 from ..base._arrays import to_host
-from ..base._backends import Array, backend_of, is_tensor
+from ..base._backends import Array, Output, backend_of, is_tensor
 from ..base._derivatives import increment
+from ..base._devices import device_of, is_torch, namespace
 from ..base._limits import require_dense
 from ..costs._factored import FactoredCost
 from ._callables import pairwise
@@ -34,6 +35,14 @@ def squared_distances(X: Array, Y: Array, centred: bool = False) -> Array:
     return nx.clip(squares, 0) if is_tensor(squares) else np.maximum(squares, 0, out=squares)
 
 
+def exact_distances(X: Array, Y: Array) -> Array:
+    """Euclidean ones from the differences, in float64 and without gradient. JAX's are in NumPy."""
+    if is_torch(X):
+        X, Y = (device_of(X).put(Z, np.float64) for Z in (X, Y))
+        return namespace(X).cdist(X, Y, compute_mode="donot_use_mm_for_euclid_dist")
+    return ot.dist(to_host("X", X), to_host("Y", Y), metric="euclidean", backend="scipy")
+
+
 def distances(X: Array, Y: Array, metric: Metric) -> Array:
     """As ``ot.dist``, with exact zeros and finite gradients where two points coincide."""
     nx = backend_of(X)
@@ -43,11 +52,11 @@ def distances(X: Array, Y: Array, metric: Metric) -> Array:
         return squared_distances(X, Y)
     if metric in POWERS and is_tensor(X):
         # The root would magnify the rounding of the squares, so they supply the gradient alone.
-        roots = ot.dist(to_host("X", X), to_host("Y", Y), metric="euclidean", backend="scipy")
-        slopes = np.divide(0.5, roots, out=np.zeros_like(roots), where=roots > 1e-14 * roots.max())
+        roots = exact_distances(X, Y)
+        where, apart = namespace(roots).where, roots > 1e-14 * roots.max()
+        slopes = apart / where(apart, 2 * roots, 1.0)
         squares = squared_distances(X, Y)
-        fixed = nx.detach(squares)
-        roots, slopes = (nx.from_numpy(part, type_as=fixed) for part in (roots, slopes))
+        roots, slopes = map(Output.of([squares]).send, (roots, slopes))
         return roots + slopes * increment(squares)
     if is_tensor(X):  # POT broadcasts the features against all pairs
         what, remedy = f"The {metric} distance on tensors", "Use NumPy arrays, or a Euclidean one."

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..base._arrays import read_matrix, to_host
+from ..base._arrays import extremes, read_matrix, to_host
 from ..base._backends import Array, backend_of, is_tensor, is_traced
+from ..base._devices import device_of, is_torch
 from ..base._indices import slices, spread
 from ..base._limits import AUTOGRAD_COPIES
 from ..base._names import Names
@@ -87,7 +88,7 @@ class Points(Geometry):
 
     def distances_to(self, items: np.ndarray, passes: Passes | None = None) -> Array:
         if self._is_euclidean:
-            return self._euclidean_to(items, passes or Passes())
+            return self._euclidean_to(items, passes or Passes(device=device_of(self.rows)))
         return self.structure[:, items] if passes is None else self._streamed_to(items, passes)
 
     def distinct_among(self, count: int) -> int:
@@ -173,6 +174,8 @@ class Points(Geometry):
 
 def check_distances(name: str, metric: Metric, X: Array, C: Array, everything: Array) -> None:
     """Refuse distances from the rows X that are not finite, naming their row among `everything`."""
+    if is_torch(C) and all(0 <= end < np.inf for end in extremes(name, C)):
+        return
     broken = ~np.isfinite(read_matrix(f"dist({name}, {name})", C))
     if broken.any():
         worst = to_host(name, X)[broken.sum(1).argmax()]

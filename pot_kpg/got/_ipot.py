@@ -4,6 +4,7 @@ import functools
 
 from ..base._backends import Array
 from ..base._compiling import not_compiled
+from ..base._devices import HOST
 from ..base._scalars import read_positive
 from ..models._balanced import Balanced
 from ..models._linear import minimise_linear
@@ -78,7 +79,7 @@ def ipot(
     """
     beta = read_positive("beta", beta)
     problem = read_problem(a, b, [], [read_cost("M", M)], {})
-    options = read_options(problem, None, "auto", numItermax, stopThr, None, verbose)
-    require_room_for_method(problem, "emd")
+    options = read_options(problem, None, "emd", numItermax, stopThr, None, verbose).on(HOST)
+    require_room_for_method(problem, options)
     solver = functools.partial(solve_proximal, beta=beta)
     return report_plan(minimise_linear(Balanced(problem), options, solver), log)

@@ -1,22 +1,26 @@
 """G as a product of two thin matrices, for the divergences that have that form."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp
 
+from ..base._devices import HOST, fetch, namespace
 from ..base._indices import slices
 from ..base._limits import require_memory
 from ..costs._factored import FactoredCost
+from ..problem._options import Options
 from ._jensen_shannon import feature_maps
 from ._relations import Relations
 
 _ENTRIES = 2**20  # of the features, at a time
 
 
-def factored_jensen_shannon(source: Relations, target: Relations, accuracy: float) -> FactoredCost:
+def factored_jensen_shannon(source: Relations, target: Relations, options: Options) -> FactoredCost:
     """The squared distance between features, of which only the main directions are kept."""
-    sides = source.logs, target.logs
+    accuracy, put = options.guide_accuracy, options.device.put
+    sides = put(source.logs), put(target.logs)
     groups = [
         (part, features, *_main_directions(features, [logs[:, part] for logs in sides], accuracy))
         for part, features in feature_maps(*sides)
@@ -24,7 +28,8 @@ def factored_jensen_shannon(source: Relations, target: Relations, accuracy: floa
     rank = sum(axes.shape[1] for *_, axes in groups)
     remedy = 'Use fewer keypoints, a larger tol, or method="landmarks".'
     needed = 28 * (rank + 2) * sum(map(len, sides))  # with the solver's copies
-    require_memory(f"A guide with {rank} columns in its factors", needed, remedy)
+    for device in {HOST, options.device}:
+        require_memory(f"A guide with {rank} columns in its factors", needed, remedy, device)
     # The small terms come first, or a sum in float32 would lose them.
     left, right = factors = [np.zeros((len(logs), rank + 2)) for logs in sides]
     for logs, factor in zip(sides, factors, strict=True):
@@ -32,8 +37,8 @@ def factored_jensen_shannon(source: Relations, target: Relations, accuracy: floa
         for part, features, centre, axes in groups:
             for rows in slices(len(logs), _ENTRIES // len(centre)):
                 centred = features(logs[rows, part]) - centre
-                factor[rows, -1] += np.einsum("ij,ij->i", centred, centred)
-                factor[rows, first : first + axes.shape[1]] = centred @ axes
+                factor[rows, -1] += fetch(namespace(logs).einsum("ij,ij->i", centred, centred))
+                factor[rows, first : first + axes.shape[1]] = fetch(centred @ axes)
             first += axes.shape[1]
     right[:, :-2] *= -2
     left[:, -2], right[:, -2] = 1, right[:, -1]
@@ -46,14 +51,14 @@ def _main_directions(
 ) -> tuple[np.ndarray, np.ndarray]:
     """A centre, and axes that leave the features a mean squared rest below `accuracy`."""
     centre = features(sides[0][:: 1 + len(sides[0]) // 256]).mean(0)
-    scatter = np.zeros((len(centre), len(centre)))
+    scatter: Any = 0
     for logs in sides:
         for rows in slices(len(logs), _ENTRIES // len(centre)):
             centred = features(logs[rows]) - centre
             scatter += centred.T @ centred / len(logs)
-    variances, axes = np.linalg.eigh(scatter)
+    variances, axes = namespace(centre).linalg.eigh(scatter)
     # Relative, since G is about to be divided by its maximum.
-    return centre, axes[:, np.cumsum(variances) > accuracy * variances.sum()]
+    return centre, axes[:, variances.cumsum(0) > accuracy * variances.sum()]
 
 
 def factored_kullback_leibler(first: Relations, second: Relations) -> FactoredCost:

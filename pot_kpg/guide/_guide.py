@@ -73,7 +73,7 @@ def factored_guide(
     assert settings.divergence.factored, "the route refuses a divergence without factors"
     if flat:
         return Guide(FactoredCost.zeros((len(source), len(target))), doubts)
-    return Guide(settings.divergence.factored(Rs, Rt, options.guide_accuracy), doubts)
+    return Guide(settings.divergence.factored(Rs, Rt, options), doubts)
 
 
 def _relations(

@@ -12,16 +12,16 @@ from collections.abc import Callable
 import numpy as np
 import scipy.linalg
 
-from ..base._arrays import to_host
-from ..base._backends import Array, backend_of, is_tensor
+from ..base._arrays import extremes, to_host
+from ..base._backends import Array, Output, is_tensor, is_traced
 from ..base._derivatives import increment
+from ..base._devices import device_of, is_torch, namespace
 from ..base._indices import slices
 from ..geometry._distances import squared_distances
 
 _LOG_FLOOR = -32  # a score below this power of e is 0 for the wanted accuracy
 _RESIDUAL = 4e-11  # of the kernel: a smaller one takes more features
 _MOST_FEATURES = 36  # of a keypoint
-_SCORES_AT_ONCE = 1024  # keeps the temporaries in the cache
 _KEYPOINTS_AT_ONCE = 32  # keeps the features small beside G
 
 
@@ -43,21 +43,21 @@ def features_held(count: int, traced: bool) -> float:
 
 def feature_maps(source: Array, target: Array) -> list[tuple[slice, Callable[[Array], Array]]]:
     """Groups of keypoints, and what turns the logs of a group's scores into features."""
-    hosts = [to_host("relations", logs) for logs in (source, target)]
+    ends = [end for logs in (source, target) for end in extremes("relations", logs)]
     # In quarters of a power of e, so that similar calls find their basis in the cache.
-    low = math.floor(4 * max(min(host.min() for host in hosts), _LOG_FLOOR) - 1) / 4
-    high = min(math.ceil(4 * max(host.max() for host in hosts) + 1) / 4, 0)
+    low = math.floor(4 * max(min(ends), _LOG_FLOOR) - 1) / 4
+    high = min(math.ceil(4 * max(ends) + 1) / 4, 0)
     pivots, whiten = _basis(low, high, source.shape[1])
     features = functools.partial(_features, pivots=pivots, whiten=whiten)
     return [(part, features) for part in slices(source.shape[1], _KEYPOINTS_AT_ONCE)]
 
 
 def _kernel(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    total = x + y
-    kernel = np.log(total)
+    total, log = x + y, namespace(x).log
+    kernel = log(total)
     kernel *= total
-    kernel -= x * np.log(x)
-    kernel -= y * np.log(y)
+    kernel -= x * log(x)
+    kernel -= y * log(y)
     kernel /= 2
     return kernel
 
@@ -81,15 +81,17 @@ def _basis(low: float, high: float, n_keypoints: int) -> tuple[np.ndarray, np.nd
 
 def _features(logs: Array, pivots: np.ndarray, whiten: np.ndarray) -> Array:
     """Rows whose squared distances are the divergences."""
-    host = to_host("relations", logs).astype(np.float64)
-    x = np.exp(np.maximum(host, 2 * _LOG_FLOOR)).reshape(-1, 1)
-    parts = np.array_split(x, 1 + len(x) // _SCORES_AT_ONCE)
-    features = np.concatenate([_kernel(part, pivots) @ whiten for part in parts])
-    if not is_tensor(logs):
-        return features.reshape(len(host), -1)
-    # The whitening needs float64, which JAX may lack. So it stays on the host, slopes included.
-    nx = backend_of(logs)
-    fixed = nx.detach(logs)
-    slopes = (x * np.log1p(pivots / x) / 2) @ whiten
-    features, slopes = (nx.from_numpy(part, type_as=fixed) for part in (features, slopes))
-    return (features + slopes * increment(logs).reshape(-1, 1)).reshape(len(host), -1)
+    # The whitening needs float64, which JAX may lack. So there it is on the host, slopes included.
+    device = device_of(logs)
+    fixed = device.put(logs if is_torch(logs) else to_host("relations", logs), np.float64)
+    xp, pivots, whiten = device.xp, device.put(pivots), device.put(whiten)
+    x = xp.exp(fixed.clip(min=2 * _LOG_FLOOR)).reshape(-1, 1)
+    features = device.empty((len(x), len(pivots)))
+    for part in device.row_blocks((len(x), 2 * len(pivots))):
+        xp.matmul(_kernel(x[part], pivots), whiten, out=features[part])
+    send = Output.of([logs]).send if is_tensor(logs) else np.asarray
+    features = send(features)
+    if is_traced(logs):
+        slopes = send((x * xp.log1p(pivots / x) / 2) @ whiten)
+        features = features + slopes * increment(logs).reshape(-1, 1)
+    return features.reshape(len(fixed), -1)

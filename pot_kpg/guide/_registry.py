@@ -6,13 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..base._arrays import read_finite
+from ..base._arrays import extremes, read_finite
 from ..base._backends import Array, backend_of, is_tensor
+from ..base._devices import is_torch
 from ..costs._factored import FactoredCost
 from ..costs._placement import Passes
 from ..geometry._callables import pairwise
 from ..geometry._distances import distances
 from ..geometry._geometry import Geometry
+from ..problem._options import Options
 from ._factored import factored_jensen_shannon, factored_kullback_leibler
 from ._jensen_shannon import features_held, jensen_shannon
 from ._relations import Relations, by_diffusion, by_distance
@@ -27,7 +29,7 @@ class Relation:
 @dataclass(frozen=True)
 class Divergence:
     dense: Callable[[Relations, Relations], Array]
-    factored: Callable[[Relations, Relations, float], FactoredCost] | None = None
+    factored: Callable[[Relations, Relations, Options], FactoredCost] | None = None
     features: Callable[[int, bool], float] = lambda count, traced: count  # that it holds of a row
     max_entries: float = math.inf
 
@@ -64,7 +66,10 @@ DIVERGENCES = {
 def callable_divergence(function: Callable) -> Divergence:
     def dense(source: Relations, target: Relations) -> Array:
         G = pairwise("divergence", function, source.scores, target.scores)
-        host = read_finite("divergence(Rs, Rt)", G, (len(source.logs), len(target.logs)))
+        name, shape = "divergence(Rs, Rt)", (len(source.logs), len(target.logs))
+        if is_torch(G) and G.shape == shape and np.isfinite(extremes(name, G)).all():
+            return G
+        host = read_finite(name, G, shape)
         return G if is_tensor(G) else host
 
     return Divergence(dense)

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..base._backends import Array, Output, backend_of, float_bits
 from ..base._compiling import not_compiled
+from ..base._devices import device_of
 from ..base._errors import warn
 from ..base._limits import AUTOGRAD_COPIES, require_dense
 from ..base._pairs import NO_PAIRS, read_pairs
@@ -94,10 +95,11 @@ def guiding_matrix(
     m, n = shape = len(source), len(target)
     pairs, traced = read_pairs(K, shape), source.traced or target.traced
     beside = settings.memory(source, target, len(pairs.i), lazy=False) / (8 * m * n)
-    require_dense("guiding_matrix", shape, _COPIES + AUTOGRAD_COPIES * traced + beside)
+    copies, device = _COPIES + AUTOGRAD_COPIES * traced + beside, device_of(output.like)
+    require_dense("guiding_matrix", shape, copies, device=device)
     guide = dense_guide(source, target, pairs, settings)
     narrow = float_bits(output.like) == 16  # nothing that matters in G leaves float32's range
-    lost = cast_failure(output, {"guiding matrix": guide.G.toarray()}) if narrow else ""
+    lost = cast_failure(output, {"guiding matrix": guide.G.on(device).toarray()}) if narrow else ""
     for doubt in filter(None, (*guide.doubts, lost)):
         warn(doubt)
     return output.send(guide.G.values)

@@ -57,9 +57,10 @@ def kpg_rl(
     mask : array-like of bool, shape (m, n), optional
         False forbids a pair, which then gets exactly 0.
     method : str
-        ``"auto"`` is ``"emd"`` without reg and ``"accelerated"`` with it. With reg, also POT's
-        ``"sinkhorn"``, ``"sinkhorn_log"``, ``"sinkhorn_stabilized"``,
-        ``"sinkhorn_epsilon_scaling"`` and ``"greenkhorn"``.
+        ``"auto"`` is ``"emd"`` without reg and ``"accelerated"`` with it, both on the host.
+        ``"device"`` runs the latter on the device of torch tensors, and is what ``"auto"`` takes
+        for CUDA tensors with reg. With reg, also POT's ``"sinkhorn"``, ``"sinkhorn_log"``,
+        ``"sinkhorn_stabilized"``, ``"sinkhorn_epsilon_scaling"`` and ``"greenkhorn"``.
     numItermax : int, optional
         The most iterations of the method; by default 10,000 sweeps with reg, and no limit without.
         An exact solver that runs out raises RuntimeError.

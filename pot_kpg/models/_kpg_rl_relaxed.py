@@ -38,7 +38,7 @@ def partial_kpg_rl(
 
     P is 0 outside the mask, and the inequalities are equalities on the keypoints. With a ground
     cost M this is partial KPG-RL-KP. The totals of a and b may differ. The other arguments and the
-    results are those of :func:`kpg_rl`; with reg, the method is ``"accelerated"``.
+    results are those of :func:`kpg_rl`; with reg, the method is ``"accelerated"`` or ``"device"``.
 
     Parameters
     ----------
@@ -144,8 +144,9 @@ def unbalanced_kpg_rl(
 
     A shift of the costs changes the plan's mass. The other arguments and the results are those of
     :func:`kpg_rl`, and ``log["cost"]`` includes the two penalties. With reg, the method is
-    ``"accelerated"`` and `stopThr` bounds the L1 distance of the marginals from those that the
-    potentials call for. Without reg it bounds the relative duality gap, and `warmstart` is unused.
+    ``"accelerated"`` or ``"device"``, and `stopThr` bounds the L1 distance of the marginals from
+    those that the potentials call for. Without reg it bounds the relative duality gap, and
+    `warmstart` is unused.
 
     Parameters
     ----------

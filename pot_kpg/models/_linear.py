@@ -7,7 +7,7 @@ import scipy.sparse
 
 from ..costs._cost import Cost
 from ..plans._lazy import LazyPlan
-from ..plans._matrix import DensePlan, SparsePlan
+from ..plans._matrix import SparsePlan, plan_of
 from ..problem._options import Options
 from ..solvers._linear import LinearSolver, solve_linear
 from ..solvers._solution import Solution
@@ -19,10 +19,10 @@ from ._potentials import complete_potentials
 def minimise_linear(
     constraints: Constraints, options: Options, solver: LinearSolver = solve_linear
 ) -> Outcome:
-    cost = constraints.problem.linear_cost()
+    cost = constraints.problem.linear_cost(options.device)
     found = solve_pinned(constraints, cost, options, solver)
     paid = found.plan.total_cost(cost, found.u, found.v, options.reg)
-    plan = LazyPlan.of(found.plan) if options.lazy else DensePlan(found.plan.toarray())
+    plan = LazyPlan.of(found.plan) if options.lazy else plan_of(found.plan.toarray())
     return Outcome(constraints, options, replace(found, plan=plan), cost, paid)
 
 
@@ -38,7 +38,7 @@ def solve_pinned(
         found = constraints.solve_active(pinning.active_cost(cost), options, solver)
     else:
         nothing = SparsePlan(scipy.sparse.csr_array((len(rows), len(columns))))
-        found = Solution(nothing, u[rows], v[columns], 0, 0.0, True)
+        found = Solution(nothing.on(cost.device), u[rows], v[columns], 0, 0.0, True)
     u[rows], v[columns] = found.u, found.v
     u, v = complete_potentials(constraints, u, v, cost, options.reg, alone=False)
     return replace(found, plan=pinning.whole_plan(found.plan), u=u, v=v)

@@ -18,7 +18,7 @@ def minimise(constraints: Constraints, options: Options, G0: Array = None) -> Ou
     quadratic = bool(constraints.problem.structures)
     options = choose_method(options, constraints.balanced, quadratic)
     if not options.lazy:
-        require_room_for_method(constraints.problem, options.method)
+        require_room_for_method(constraints.problem, options)
     if quadratic:
         return minimise_quadratic(constraints, options, G0)
     return minimise_linear(constraints, options)

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ..base._devices import is_torch
 from ..base._errors import InfeasibleError, name_lines
 from ..base._indices import submatrix
 from ..costs._cost import Cost
+from ..costs._device import device_submatrix
 from ..plans._plan import Plan
 from ..problem._problem import Problem
 
@@ -28,15 +30,15 @@ class Pinning:
     def of_active(self, values: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         return values[0][self.active[0]], values[1][self.active[1]]
 
-    def block(self, matrix: np.ndarray) -> np.ndarray:
+    def block(self, matrix: Any) -> Any:
         """A copy of the part of a matrix that joins the active points."""
-        return submatrix(matrix, *self.active)
+        return (device_submatrix if is_torch(matrix) else submatrix)(matrix, *self.active)
 
     def active_cost(self, cost: Cost) -> Cost:
         """A copy of a cost between the active points, with +inf on the forbidden pairs."""
         block = cost.take(*self.active)
         if self.problem.forbidden is not None:  # only a dense problem has a mask
-            np.putmask(block.toarray(), self.block(self.problem.forbidden), np.inf)
+            block.toarray()[block.device.put(self.block(self.problem.forbidden))] = np.inf
         return block
 
     def allowed(self) -> np.ndarray:

@@ -8,9 +8,10 @@ import numpy as np
 import scipy.sparse
 
 from ..base._backends import Array
+from ..base._devices import inner
 from ..base._indices import submatrix
-from ..costs._dense import DenseCost
-from ..plans._matrix import DensePlan, MatrixPlan, SparsePlan
+from ..costs._dense import DenseCost, whole_cost
+from ..plans._matrix import DensePlan, MatrixPlan, SparsePlan, plan_of
 from ..problem._options import Options
 from ..solvers._linear import solve_linear
 from ..solvers._solution import Solution
@@ -28,9 +29,10 @@ _ENTROPIC_POT_STEPS = 1000  # POT's own limit; each step is a Sinkhorn run from 
 
 def minimise_quadratic(constraints: Constraints, options: Options, G0: Array = None) -> Outcome:
     """Descend from each start, and keep the lowest stationary point."""
-    problem = constraints.problem
-    (C1, C2), guide = problem.structures, problem.linear_cost().toarray()
-    objective = Quadratic(C1.cost.toarray(), C2.cost.toarray(), C1.weight, guide)
+    problem, device = constraints.problem, options.device
+    C1, C2 = (term.cost.on(device).toarray() for term in problem.structures)
+    alpha = problem.structures[0].weight
+    objective = Quadratic(C1, C2, alpha, problem.linear_cost(device).toarray())
     couplings = Couplings(partial(solve_pinned, constraints), constraints.entropy)
 
     def descend(start: MatrixPlan, gradient: np.ndarray) -> tuple[Solution, Descent]:
@@ -45,13 +47,13 @@ def minimise_quadratic(constraints: Constraints, options: Options, G0: Array = N
     if not options.reg:
         i, j = np.nonzero(plan)
         plan[i, j] *= plan[i, j] > _DUST * np.minimum(problem.a[i], problem.b[j])
-    plan[pairs.i, pairs.j] = pairs.mass  # mixing plans rounds it
+    whole = plan_of(plan).pinned_to(pairs.i, pairs.j, pairs.mass)  # mixing plans rounds their mass
     return Outcome(
         constraints,
         options,
-        replace(found, plan=DensePlan(plan), err=violation(constraints, plan)),
-        gradient=DenseCost(best.gradient + guide),
-        linear=float(np.vdot(plan, guide)),
+        replace(found, plan=whole, err=violation(constraints, plan)),
+        gradient=whole_cost(best.gradient + objective.linear),
+        linear=inner(plan, objective.linear),
         quadratic=objective.distortion(plan, best.gradient),
         structure_gradients=partial(objective.structure_gradients, plan),
         history={"loss": best.loss, "gap": best.gap},

@@ -1,9 +1,11 @@
-"""Chooses the route of a problem: dense, lazy or on landmarks, and by which method."""
+"""Chooses the route of a problem: dense, lazy or on landmarks, where, and by which method."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from ..base._backends import is_traced
+from ..base._devices import HOST, device_of
 from ..base._limits import (
     AUTOGRAD_COPIES,
     SOLVER_COPIES,
@@ -28,6 +30,7 @@ _AUTOMATIC_TOL = 1e-4  # of a lazy route that the caller did not ask for
 _LANDMARK_ACCURACY = 1e-4  # of G, far below the error that the cells make
 _LAZY_POINT_BYTES = 5500  # of the samples, shortlists and vectors that a lazy solver holds
 _LANDMARK_POINT_BYTES = 400
+_GPU_BLOCK_BYTES = 32  # of an entry of a block, with the copies that draw a sample from it
 # Copies of the cost that a method needs beyond the accelerated solver's. They are POT's own.
 _MORE_COPIES = {"emd": 2, "pot": 14} | dict.fromkeys(SINKHORN_METHODS, 5)
 
@@ -43,20 +46,38 @@ def methods_for(reg: float, balanced: bool, quadratic: bool, lazy: bool) -> tupl
 
 
 def choose_method(options: Options, balanced: bool, quadratic: bool) -> Options:
+    """Any method but ``"device"`` moves the work to the host."""
     methods = methods_for(options.reg, balanced, quadratic, options.lazy)
+    if options.reg and options.device != HOST:
+        methods = ("device", *methods) if options.device.is_gpu else (*methods, "device")
+    elif options.method == "device":
+        raise ValueError(
+            'method="device" solves on the device of torch tensors, so it needs such tensors as '
+            'input, and no client. Pass tensors, or use method="auto".'
+            if options.reg
+            else 'method="device" needs reg > 0, since exact transport runs on the host. Give '
+            'reg, or use method="auto".'
+        )
     kind = "lazy model" if options.lazy else "model"
     context = f" for this {kind} " + ("with reg > 0" if options.reg else "without reg")
     method = read_choice("method", options.method, ("auto", *methods), context)
-    return replace(options, method=methods[0] if method == "auto" else method)
+    options = replace(options, method=methods[0] if method == "auto" else method)
+    return options if options.method == "device" else options.on(HOST)
 
 
-def require_room_for_method(problem: Problem, method: str) -> None:
-    """For a dense problem, whose reader has counted the accelerated solver's needs."""
-    shape, more = problem.costs[0].cost.shape, _MORE_COPIES.get(method, 0) + len(problem.costs) - 1
+def require_room_for_method(problem: Problem, options: Options) -> None:
+    """For a dense problem. Of input on the host, its reader has counted the least needs."""
+    shape, device = problem.costs[0].cost.shape, options.device
+    more = _MORE_COPIES.get(options.method, 0) + len(problem.costs) - 1
+    traced = 0
+    if device_of(problem.output.like).is_gpu:  # there the reader cannot know where they will arise
+        traced = sum(is_traced(term.given) for term in (*problem.costs, *problem.structures))
+        more += 1  # the plan in the caller's dtype, or the cost on the host
     if problem.structures:
-        require_gromov(shape, more_copies=more)
+        require_gromov(shape, bool(traced), more, device)
     else:
-        require_dense("A dense solver", shape, SOLVER_COPIES + more)
+        copies = SOLVER_COPIES + AUTOGRAD_COPIES * traced + more
+        require_dense("A dense solver", shape, copies, device=device)
 
 
 def choose_route(
@@ -85,10 +106,11 @@ def choose_route(
         return options
     # An error e in G changes an entry of the plan by e / reg.
     accuracy = _LANDMARK_ACCURACY if sampled else np.clip(options.tol * options.reg, 1e-12, 1e-5)
+    # Few points have a cell each, so that landmarks solve their problem as it is.
+    few = m * n <= _ONE_BLOCK and max(m, n) <= CELLS and options.device == HOST
     return replace(
         options,
-        # Few points have a cell each, so that landmarks solve their problem as it is.
-        method="landmarks" if m * n <= _ONE_BLOCK and max(m, n) <= CELLS else options.method,
+        method="landmarks" if few else options.method,
         passes=replace(options.passes, sampled=sampled),
         guide_accuracy=float(accuracy),
     )
@@ -150,9 +172,14 @@ def _require_room(
             beside += _LAZY_POINT_BYTES * (m + n)
         remedy = "Use fewer rows, features or keypoints."
         require_memory(f"A lazy solver on {m:,} x {n:,} points", beside, remedy)
+        if options.device.is_gpu:  # beside the factors, which are counted once their rank is known
+            blocks = _GPU_BLOCK_BYTES * min(m * n, max(2 * options.device.block, 64 * max(m, n)))
+            require_memory("A lazy solver's blocks", blocks, remedy, options.device)
     elif model.name == "gw":
-        require_gromov((m, n), traced, beside / (8 * m * n) + 1 + m / n + n / m + more)
+        more_copies = beside / (8 * m * n) + 1 + m / n + n / m + more
+        require_gromov((m, n), traced, more_copies, options.device)
     else:
         matrices = 2 if model.name == "kp" else 1
-        copies = SOLVER_COPIES + 2 * matrices - 1 + AUTOGRAD_COPIES * traced * matrices
-        require_dense("A dense solver", (m, n), copies + more + beside / (8 * m * n))
+        copies: float = SOLVER_COPIES + 2 * matrices - 1 + AUTOGRAD_COPIES * traced * matrices
+        copies += more + beside / (8 * m * n)
+        require_dense("A dense solver", (m, n), copies, device=options.device)

@@ -7,8 +7,9 @@ from typing import Any
 from ..base._arrays import read_mask, refuse_gradient
 from ..base._backends import Array, Output
 from ..base._compiling import not_compiled
+from ..base._devices import device_of
 from ..base._pairs import read_pairs
-from ..costs._placement import Passes, read_client
+from ..costs._placement import read_client
 from ..geometry._metrics import Metric
 from ..geometry._reading import read_geometries
 from ..guide._guide import read_guide_settings
@@ -84,7 +85,7 @@ def solve_sample(
     method : str
         As in :func:`kpg_rl` and :func:`kpg_rl_gw`, or ``"landmarks"``: an approximation for up to
         millions of points, in which those with like costs move together. It keeps the keypoints and
-        the marginals, and implies `lazy`.
+        the marginals, and implies `lazy`. ``"device"`` also serves `lazy`, but not `client`.
     max_iter, tol : optional
         The solver's ``numItermax`` and ``stopThr``.
 
@@ -112,10 +113,13 @@ def solve_sample(
     output, kind = Output.of([Xs, Xt], [a, b]), read_model(model, alpha, mass, unbalanced)
     settings = read_guide_settings(relation, rho, divergence)
     options = read_sample_options(reg, max_iter, tol, method, verbose)
+    if client is None:
+        options = options.on(device_of(output.like))
     if lazy or client is not None or options.method == "landmarks":
         for name, array in {"Xs": Xs, "Xt": Xt, "a": a, "b": b}.items():
             refuse_gradient(name, array)
-        options = replace(options, lazy=True, passes=Passes(read_client(client), options.verbose))
+        passes = replace(options.passes, client=read_client(client))
+        options = replace(options, lazy=True, passes=passes)
     source, target = read_geometries(Xs, Xt, metric, on_host=options.lazy)
     shape, names = (len(source), len(target)), (source.names, target.names)
     pairs, weights = read_pairs(K, shape), read_weight_pair(a, b, shape, names)

@@ -1,14 +1,17 @@
 """Feasible plans for a Gromov-Wasserstein descent to start from."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from ..base._arrays import read_finite, refuse_entries
+from ..base._arrays import extremes, read_finite, refuse_entries
 from ..base._backends import Array
-from ..costs._dense import DenseCost
-from ..plans._matrix import DensePlan, MatrixPlan, SparsePlan
+from ..base._devices import HOST, Device, device_of, is_torch
+from ..base._sparse import is_sparse
+from ..costs._dense import whole_cost
+from ..plans._matrix import MatrixPlan, SparsePlan, plan_of
 from ..problem._options import Options
 from ..solvers.quadratic._objective import Quadratic
 from ._constraints import Constraints
@@ -25,31 +28,37 @@ def starts(
     Without G0: the independent coupling, and the KPG-RL plan where keypoints make G a guide.
     """
     if G0 is not None:
-        plan = _read_start(constraints, G0)
+        plan = _read_start(constraints, G0, objective.device)
         yield plan, objective.gradient(plan)
         return
     problem, options = constraints.problem, options.inner(start=None)
     plan, gradient = _independent_coupling(constraints, objective)
     if problem.forbidden is not None:  # it uses forbidden pairs, so take the first step in full
-        plan = solve_pinned(constraints, DenseCost(gradient + objective.linear), options).plan
+        plan = solve_pinned(constraints, whole_cost(gradient + objective.linear), options).plan
         gradient = objective.gradient(plan)
     yield plan, gradient
     del gradient  # before the next descent takes its room
-    guide = problem.costs[0].cost
-    if len(problem.keypoints.i) and np.ptp(guide.toarray()):
+    guide = problem.costs[0].cost.on(objective.device)
+    if len(problem.keypoints.i) and np.ptp(guide.finite_range()):
         plan = solve_pinned(constraints, guide, options).plan
         yield plan, objective.gradient(plan)
 
 
-def violation(constraints: Constraints, plan: np.ndarray) -> float:
+def violation(constraints: Constraints, plan: Array) -> float:
     """How far a plan is from feasible, in L1 over the mass that it should have."""
-    pinning, mass = constraints.pinning, constraints.mass
-    block = pinning.block(plan) * pinning.allowed()
-    miss = np.abs(plan - pinning.whole_plan(DensePlan(block)).toarray()).sum()
-    if block.size:
+    block, mass = _allowed_block(constraints, plan), constraints.mass
+    miss = float(abs(plan - constraints.pinning.whole_plan(block).toarray()).sum())
+    if min(block.shape):
         for side, marginal in zip(constraints.sides, (block.sum(1), block.sum(0)), strict=True):
             miss += mass * side.violation(marginal / mass)
     return float(miss / (mass + constraints.problem.keypoints.mass.sum() or 1))
+
+
+def _allowed_block(constraints: Constraints, plan: Array) -> MatrixPlan:
+    block = constraints.pinning.block(plan)
+    if constraints.problem.forbidden is not None:
+        block *= device_of(plan).put(constraints.pinning.allowed())
+    return plan_of(block)
 
 
 def _independent_coupling(
@@ -60,14 +69,18 @@ def _independent_coupling(
     p[pinning.active[0]] = constraints.mass * constraints.sides[0].evenly_spread()
     q[pinning.active[1]] = constraints.sides[1].evenly_spread()
     pinned = scipy.sparse.csr_array((pairs.mass, (pairs.i, pairs.j)), (len(p), len(q)))
-    plan = DensePlan(np.outer(p, q)).pinned_to(pairs.i, pairs.j, pairs.mass)
-    return plan, objective.gradient(SparsePlan(pinned), (p, q))
+    put = objective.device.put
+    plan: Any = plan_of(put(p)[:, None] * put(q)).pinned_to(pairs.i, pairs.j, pairs.mass)
+    return plan, objective.gradient(SparsePlan(pinned).on(objective.device), (p, q))
 
 
-def _read_start(constraints: Constraints, G0: Array) -> MatrixPlan:
-    pinning = constraints.pinning
-    plan = read_finite("G0", G0, constraints.problem.costs[0].cost.shape)
-    refuse_entries("G0", plan, plan < 0, "no negative mass")
+def _read_start(constraints: Constraints, G0: Array, device: Device) -> MatrixPlan:
+    shape = constraints.problem.costs[0].cost.shape
+    stays = device != HOST and is_torch(G0) and not is_sparse(G0) and G0.shape == shape
+    if not (stays and all(0 <= end < np.inf for end in extremes("G0", G0))):
+        G0 = read_finite("G0", G0, shape)
+        refuse_entries("G0", G0, G0 < 0, "no negative mass")
+    plan = device.put(G0, np.float64)
     miss = violation(constraints, plan)
     if miss > max(_NEARLY_FEASIBLE, constraints.problem.rounding):
         raise ValueError(
@@ -75,6 +88,6 @@ def _read_start(constraints: Constraints, G0: Array) -> MatrixPlan:
             f"by {miss:.2g} of its mass. Take it from kpg_rl or partial_kpg_rl, or leave it out."
         )
     if miss > 1e-13:  # rounding, which the descent would keep: project it away in KL
-        cost = DenseCost(-np.log(np.maximum(plan / plan.max(), 1e-30)))
-        return solve_pinned(constraints, cost, Options(reg=1.0, tol=1e-13)).plan
-    return pinning.whole_plan(DensePlan(pinning.block(plan) * pinning.allowed()))
+        cost = whole_cost(-device.xp.log((plan / plan.max()).clip(min=1e-30)))
+        return solve_pinned(constraints, cost, Options(reg=1.0, tol=1e-13).on(device)).plan
+    return constraints.pinning.whole_plan(_allowed_block(constraints, plan))

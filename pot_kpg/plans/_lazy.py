@@ -10,6 +10,7 @@ import scipy.sparse
 from ot.utils import LazyTensor
 from scipy.special import xlogy
 
+from ..base._devices import HOST, Device, fetch
 from ..base._indices import slices
 from ..base._limits import require_memory
 from ..base._stored import Stored
@@ -31,14 +32,19 @@ class Gibbs(Stored):
     u: np.ndarray
     v: np.ndarray
     reg: float
+    device: Device = HOST  # where its products run; a pickle forgets it
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "device"}
 
     @property
     def T(self) -> "Gibbs":
-        return Gibbs(self.cost.T, self.v, self.u, self.reg)
+        return Gibbs(self.cost.T, self.v, self.u, self.reg, self.device)
 
     def __matmul__(self, values: np.ndarray) -> np.ndarray:
-        visit = partial(_multiply, values=values.reshape(len(values), -1))
-        product = Scanner(self.cost).run(Pass(visit, self.u, self.v, -1 / self.reg)).joined[0]
+        visit = partial(_multiply, values=self.device.put(values.reshape(len(values), -1)))
+        scanner = Scanner(self.cost, device=self.device)
+        product = scanner.run(Pass(visit, self.u, self.v, -1 / self.reg)).joined[0]
         return product.reshape(-1, *values.shape[1:])
 
     def part(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -263,4 +269,4 @@ def _dense(matrix: Any) -> Any:
 
 def _multiply(block: np.ndarray, rows: slice, values: np.ndarray) -> Tally:
     shifts, _ = exponentiate(block)
-    return Tally((np.exp(shifts)[:, None] * (block @ values),))
+    return Tally((np.exp(shifts)[:, None] * fetch(block @ values),))

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse
 from scipy.special import xlogy
 
+from ..base._devices import HOST, Device, device_of, fetch, inner, is_torch
 from ..costs._cost import Cost
 from ._plan import Plan
 
@@ -40,7 +41,7 @@ class MatrixPlan(Plan):
 
     def scaled(self, factor: float) -> "MatrixPlan":
         matrix = self.matrix
-        matrix *= factor
+        matrix *= float(factor)
         return self
 
     def shared_out(self, rows: Any = None, columns: Any = None) -> "MatrixPlan":
@@ -54,7 +55,11 @@ class MatrixPlan(Plan):
         return self.inner(cost)
 
     def inner(self, cost: Cost) -> float:
-        return float(np.vdot(*self.stored(cost)))
+        return inner(*self.stored(cost))
+
+    def on(self, device: Device) -> "MatrixPlan":
+        """For a solver on that device, where all plans are dense."""
+        return self if device == HOST else DevicePlan(device.put(self.toarray()))
 
     def compressed(self) -> "MatrixPlan":
         """In the form in which products are fastest."""
@@ -101,7 +106,48 @@ class DensePlan(MatrixPlan):
         return np.flatnonzero(self.matrix.any(1))
 
 
+class DevicePlan(MatrixPlan):
+    """Dense, on a device of torch. Its sums come to the host, and `toarray` does not."""
+
+    def sum(self, axis: int | None = None) -> Any:
+        return float(self.matrix.sum()) if axis is None else fetch(self.matrix.sum(axis))
+
+    def embedded(self, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> MatrixPlan:
+        device, whole = device_of(self.matrix), self.matrix.new_zeros(shape)
+        i, j = device.put(rows), device.put(columns)
+        for part in device.row_blocks((len(rows), shape[1])):
+            block = self.matrix[part]
+            lines = block.new_zeros((len(block), shape[1]))
+            whole.index_copy_(0, i[part], lines.scatter_(1, j.expand(len(block), -1), block))
+        return DevicePlan(whole)
+
+    def pinned_to(self, i: np.ndarray, j: np.ndarray, masses: np.ndarray) -> "DevicePlan":
+        put = device_of(self.matrix).put
+        self.matrix[put(i), put(j)] = put(masses, self.matrix.dtype)
+        return self
+
+    def negentropy(self) -> float:
+        blocks = (self.matrix[rows] for rows in device_of(self.matrix).row_blocks(self.shape))
+        return float(sum((block * block.clip(min=1e-300).log()).sum() for block in blocks))
+
+    def toarray(self) -> Any:
+        return self.matrix
+
+    def stored(self, *costs: Cost) -> list[Any]:
+        return [self.matrix, *(cost.toarray() for cost in costs)]
+
+    def nonzero_rows(self) -> np.ndarray:
+        return np.flatnonzero(fetch(self.matrix.any(1)))
+
+
 class SparsePlan(MatrixPlan):
+    def on(self, device: Device) -> MatrixPlan:
+        if device == HOST:
+            return self
+        listed = self.matrix.tocoo()
+        i, j = listed.row.astype(np.int64), listed.col.astype(np.int64)
+        return DevicePlan(device.zeros(self.shape)).pinned_to(i, j, listed.data)
+
     def embedded(self, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> MatrixPlan:
         matrix, lengths = self.matrix, np.zeros(shape[0] + 1, self.matrix.indptr.dtype)
         lengths[rows + 1] = np.diff(matrix.indptr)
@@ -127,6 +173,8 @@ class SparsePlan(MatrixPlan):
 
 def plan_of(matrix: Any) -> MatrixPlan:
     """The plan that holds what a product or a sum of matrices gave."""
+    if is_torch(matrix):
+        return DevicePlan(matrix)
     return SparsePlan(matrix.tocsr()) if scipy.sparse.issparse(matrix) else DensePlan(matrix)
 
 

@@ -50,5 +50,5 @@ class Plan(ABC):
         """``<P, cost>``, for the cost that the plan solves with these potentials."""
 
     @abstractmethod
-    def toarray(self) -> np.ndarray:
-        """All entries, in an array that may share the plan's memory."""
+    def toarray(self) -> Any:
+        """All entries, on the plan's device, in an array that may share the plan's memory."""

@@ -16,6 +16,7 @@ from ..base._arrays import (
     to_host,
 )
 from ..base._backends import Array, float_bits, is_tensor, is_traced
+from ..base._devices import device_of, fetch, is_torch
 from ..base._limits import AUTOGRAD_COPIES, SOLVER_COPIES, require_dense, require_gromov
 from ..base._names import Names, aligned, column_names, row_names
 from ..base._pairs import read_pairs
@@ -36,8 +37,8 @@ def read_linear(
     alpha = None if alpha is None else read_fraction("alpha", alpha)
     guide = read_cost("G", G, beside=[M, a, b])
     shape, M = guide.cost.shape, aligned("M", M, *_names(G))
-    ground = None if M is None else read_matrix("M", M, shape)
-    if ground is None or ground.dtype == bool:
+    ground = None if M is None else _read_in_place("M", M, shape)
+    if ground is None or "bool" in str(ground.dtype):
         if alpha:
             raise ValueError(
                 f"alpha={alpha} weighs a ground cost M against G, but M is "
@@ -47,7 +48,7 @@ def read_linear(
         return read_problem(a, b, K, [guide], {"mask": mask, "M": ground})
     if alpha is None and _is_binary(ground):
         problem = read_problem(a, b, K, [guide], {"mask": mask})
-        if np.array_equal(ground, problem.keypoints.mask(shape)):
+        if np.array_equal(to_host("M", ground), problem.keypoints.mask(shape)):
             return problem
         if ground.min() != ground.max():
             raise ValueError(
@@ -72,18 +73,21 @@ def read_quadratic(
     alpha = read_fraction("alpha", alpha)
     guide = replace(read_cost("G", G), weight=1 - alpha)
     shape, structures = guide.cost.shape, []
-    require_gromov(shape, traced=any(map(is_traced, (C1, C2, G))))
+    if not _on_gpu(C1, C2, G):
+        require_gromov(shape, traced=any(map(is_traced, (C1, C2, G))))
     for name, C, size, names in zip(("C1", "C2"), (C1, C2), shape, _names(G), strict=True):
         names = names or row_names(C)
-        values = read_matrix(name, aligned(name, C, names, names))
+        values = _read_in_place(name, aligned(name, C, names, names))
         if values.shape != (size, size):
             raise ValueError(
                 f"{name} must have shape {(size, size)} to go with G of shape {shape}, got "
-                f"{values.shape}. C1 is square on G's rows, and C2 on its columns."
+                f"{tuple(values.shape)}. C1 is square on G's rows, and C2 on its columns."
             )
         expected = "finite numbers (between a graph's components, twice the largest distance)"
-        refuse_entries(name, values, ~np.isfinite(values), expected)
-        structures.append(Term(name, C, DenseCost(values), weight=alpha))
+        if not np.isfinite(extremes(name, values)).all():
+            host = to_host(name, values)
+            refuse_entries(name, host, ~np.isfinite(host), expected)
+        structures.append(Term(name, C, DenseCost(values, name), weight=alpha))
     return read_problem(a, b, K, [guide], {"mask": mask}, structures)
 
 
@@ -102,9 +106,16 @@ def read_cost(
     traced = sum(is_traced(array) and array.ndim == 2 for array in (given, *beside))
     copies = SOLVER_COPIES + AUTOGRAD_COPIES * traced + 2 * (shape is not None)
     copies += float_bits(values) < 64 or not (stays or values.dtype == np.float64)
-    require_dense("A dense solver", values.shape, copies)
+    if not _on_gpu(given, *beside):
+        require_dense("A dense solver", values.shape, copies)
     if max(map(abs, extremes(name, values))) <= _LARGEST_COST:
         return Term(name, given, DenseCost(values, name))
+    if is_torch(values):  # only the pattern of +inf goes to the host
+        tensor = device_of(values).put(values)
+        infinite = tensor.isposinf()
+        finite = tensor.masked_fill(infinite, 0)
+        if max(map(abs, extremes(name, finite))) <= _LARGEST_COST:
+            return Term(name, given, DenseCost(finite, name), fetch(infinite))
     host = DenseCost(values, name).toarray()
     infinite = host == np.inf
     bad = ~((np.abs(host) <= _LARGEST_COST) | infinite)
@@ -136,8 +147,7 @@ def _blended(
     forbidden = problem.forbidden
     if alpha != 0.5 or (forbidden is not None and forbidden.all()):
         return problem
-    allowed = ... if forbidden is None else ~forbidden
-    ranges = [np.ptp(term.cost.toarray()[allowed]) for term in costs]
+    ranges = [_allowed_range(term, forbidden) for term in costs]
     if not 0 < _DROWNED * min(ranges) < max(ranges):
         return problem
     doubt = (
@@ -145,6 +155,26 @@ def _blended(
         "drowns the other. Pass M / M.max() and G / G.max(), or choose alpha."
     )
     return replace(problem, doubts=(doubt,))
+
+
+def _allowed_range(term: Term, forbidden: np.ndarray | None) -> float:
+    device = device_of(term.given)
+    values = term.cost.on(device).toarray()
+    low, high = extremes(term.name, values if forbidden is None else values[device.put(~forbidden)])
+    return high - low
+
+
+def _read_in_place(name: str, given: Array, shape: tuple[int, int] | None = None) -> Array:
+    """As `read_matrix`, but a dense tensor of floats stays on its device."""
+    if not (is_torch(given) and given.is_floating_point()) or is_sparse(given):
+        return read_matrix(name, given, shape)
+    check_shape(name, tuple(given.shape), shape)
+    return given.detach()
+
+
+def _on_gpu(*arrays: Array) -> bool:
+    """Then the memory is counted once the method, and so the device, is known."""
+    return any(device_of(array).is_gpu for array in arrays)
 
 
 def _names(matrix: Array) -> tuple[Names, Names]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..base._arrays import refuse_entries, to_host
+from ..base._devices import HOST, Device, device_of
 from ..base._scalars import read_count, read_nonnegative
 from ..costs._placement import Passes
 from ._problem import Problem
@@ -25,9 +26,18 @@ class Options:
     passes: Passes = field(default_factory=Passes)
     guide_accuracy: float = 0.0  # of a factored G
 
+    @property
+    def device(self) -> Device:
+        """Where the work on pairs runs. Until the method is chosen, where the tensors are."""
+        return self.passes.device
+
+    def on(self, device: Device) -> "Options":
+        return replace(self, passes=replace(self.passes, device=device))
+
     def inner(self, **changes: Any) -> "Options":
         """For a solve inside another, which has its own limit and shows no progress."""
-        return replace(self, max_iter=None, verbose=False, passes=Passes(), **changes)
+        passes = Passes(self.passes.client, device=self.device)
+        return replace(self, max_iter=None, verbose=False, passes=passes, **changes)
 
     def report(self, line: str) -> None:
         if self.verbose:
@@ -45,6 +55,7 @@ def read_options(
     names: tuple[str, str] = ("numItermax", "stopThr"),
 ) -> Options:
     """`names` are what the caller calls the iteration limit and the tolerance."""
+    device = HOST if problem is None else device_of(problem.output.like)
     return Options(
         reg=0.0 if reg is None else read_nonnegative("reg", reg),
         method=method.lower() if isinstance(method, str) else method,
@@ -52,7 +63,7 @@ def read_options(
         tol=read_nonnegative(names[1], stopThr),
         start=None if warmstart is None or problem is None else _read_warmstart(warmstart, problem),
         verbose=bool(verbose),
-        passes=Passes(verbose=bool(verbose)),
+        passes=Passes(verbose=bool(verbose), device=device),
     )
 
 

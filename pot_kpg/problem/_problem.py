@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..base._backends import Array, Output
+from ..base._devices import HOST, Device
 from ..base._errors import InfeasibleError
 from ..base._pairs import Pairs
 from ..costs._cost import Cost
@@ -46,9 +47,10 @@ class Problem:
     output: Output
     doubts: tuple[str, ...] = ()  # what the caller is to be warned of
 
-    def linear_cost(self) -> Cost:
+    def linear_cost(self, device: Device = HOST) -> Cost:
         """The weighted sum of the costs. It may be the caller's own array: never write to it."""
-        parts = (t.cost if t.weight == 1 else t.cost.affine(t.weight) for t in self.costs)
+        terms = ((term.cost.on(device), term.weight) for term in self.costs)
+        parts = (cost if weight == 1 else cost.affine(weight) for cost, weight in terms)
         return functools.reduce(operator.add, parts)
 
     def allowed(self) -> np.ndarray:

@@ -3,21 +3,24 @@
 A kernel holds base potentials, and a half-step finds the log-scaling on top of them that is best
 for given sums of the kernel. This is the scaling algorithm of Chizat, Peyré, Schmitzer and
 Vialard (2018); balanced, unbalanced and partial transport differ only in this step.
+It takes no decision on the host, so that it runs on a device without a wait.
 """
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy.special import kl_div
 
+from ..base._devices import Device, log_tail_sums, namespace
+
 
 class Response(NamedTuple):
-    scaling: np.ndarray  # in logs
-    marginal: np.ndarray  # that the scaling gives
-    slope: np.ndarray  # of -scaling in the log-sums; 0 on the points that share one potential
-    value: float  # this side's part of the dual objective over reg, up to a constant
+    scaling: Any  # in logs
+    marginal: Any  # that the scaling gives
+    slope: Any  # of -scaling in the log-sums; 0 on the points that share one potential
+    value: Any  # this side's part of the dual objective over reg, up to a constant
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,11 @@ class Marginal(ABC):
 
     @abstractmethod
     def respond(self, log_sums: np.ndarray, base: np.ndarray, reg: float) -> Response: ...
+
+    def on(self, device: Device) -> "Marginal":
+        """A copy that responds to the tensors of a device."""
+        arrays = {k: x for k, x in vars(self).items() if isinstance(x, np.ndarray)}
+        return replace(self, **{name: device.put(array) for name, array in arrays.items()})
 
     def violation(self, marginal: np.ndarray) -> float:
         return 0.0
@@ -73,8 +81,9 @@ class Fixed(Marginal):
         return self.weights / np.maximum(marginal, 1e-300)
 
     def respond(self, log_sums: np.ndarray, base: np.ndarray, reg: float) -> Response:
-        scaling = np.log(self.weights) - log_sums
-        return Response(scaling, self.weights, np.ones_like(scaling), self.weights @ scaling)
+        xp = namespace(log_sums)
+        scaling = xp.log(self.weights) - log_sums
+        return Response(scaling, self.weights, xp.ones_like(scaling), self.weights @ scaling)
 
     def violation(self, marginal: np.ndarray) -> float:
         return float(np.abs(marginal - self.weights).sum())
@@ -90,15 +99,15 @@ class Penalised(Marginal):
     strength: float
 
     def respond(self, log_sums: np.ndarray, base: np.ndarray, reg: float) -> Response:
-        ratio = reg / self.strength
-        log_wanted = (1 + ratio) * np.log(self.weights) - base / self.strength
+        xp, ratio = namespace(log_sums), reg / self.strength
+        log_wanted = (1 + ratio) * xp.log(self.weights) - base / self.strength
         scaling = (log_wanted - log_sums) / (1 + ratio)
         log_marginal = log_sums + scaling
         # wanted - marginal, without cancellation and without 0 * inf
-        change = -np.expm1(-ratio * np.abs(scaling)) * np.sign(scaling)
-        value = np.exp(np.maximum(log_wanted, log_marginal)) @ change / ratio
-        slope = np.full_like(scaling, 1 / (1 + ratio))
-        return Response(scaling, np.exp(log_marginal), slope, value)
+        change = -xp.expm1(-ratio * abs(scaling)) * xp.sign(scaling)
+        value = xp.exp(xp.maximum(log_wanted, log_marginal)) @ change / ratio
+        slope = xp.full_like(scaling, 1 / (1 + ratio))
+        return Response(scaling, xp.exp(log_marginal), slope, value)
 
     @property
     def penalty(self) -> float:
@@ -139,20 +148,21 @@ class Capped(Marginal):
 
     def respond(self, log_sums: np.ndarray, base: np.ndarray, reg: float) -> Response:
         # Points below their cap share one potential. It rises until the mass is met.
-        free = np.flatnonzero(~self.forced)
-        depth = (base[free].max() - base) / reg
-        full = np.log(self.weights) - log_sums
-        order = free[np.argsort((full - depth)[free])]
-        caps = self.weights[order]
-        left = self.mass - self.weights[self.forced].sum() - (np.cumsum(caps) - caps)
-        log_rest = np.logaddexp.accumulate((log_sums + depth)[order[::-1]])[::-1]
-        levels = np.log(left[left > 0]) - log_rest[left > 0]
-        fits = levels <= (full - depth)[order[: len(levels)]]
-        n_full = int(fits.argmax()) if fits.any() else len(levels) - 1
-        below = order[n_full:]
-        scaling, slope, marginal = full, np.ones_like(full), self.weights.copy()
-        scaling[below], slope[below] = levels[n_full] + depth[below], 0
-        marginal[below] = np.exp(scaling[below] + log_sums[below])
+        xp, forced = namespace(log_sums), self.forced
+        depth = (xp.where(forced, -np.inf, base).max() - base) / reg
+        full = xp.log(self.weights) - log_sums
+        fills_at = xp.where(forced, -np.inf, full - depth)
+        order, ranks = fills_at.argsort(), xp.ones_like(full).cumsum(0)
+        caps = (self.weights * ~forced)[order]
+        left = self.mass - (self.weights * forced).sum() - (caps.cumsum(0) - caps)
+        possible = (left > 0) & ~forced[order]
+        levels = xp.log(xp.where(possible, left, 1.0)) - log_tail_sums((log_sums + depth)[order])
+        fits = possible & (levels <= fills_at[order])
+        first_below = xp.where(fits, ranks, (ranks * possible).max()).min()
+        level, below = xp.where(ranks == first_below, levels, 0.0).sum(), xp.empty_like(forced)
+        below[order] = ranks >= first_below
+        scaling, slope = xp.where(below, level + depth, full), xp.ones_like(full) * ~below
+        marginal = xp.where(below, xp.exp(scaling + log_sums), self.weights)
         value = marginal @ scaling + (self.weights - marginal) @ depth
         return Response(scaling, marginal, slope, value)
 
@@ -167,10 +177,11 @@ class AtMost(Marginal):
     """The marginal stays within the weights. Mass moves only where its cost is below 0."""
 
     def respond(self, log_sums: np.ndarray, base: np.ndarray, reg: float) -> Response:
-        full = np.log(self.weights) - log_sums
-        scaling = np.minimum(full, -base / reg)  # the potential is at most 0
-        marginal = np.exp(scaling + log_sums)
-        return Response(scaling, marginal, 1.0 * (scaling == full), self.weights @ scaling)
+        xp = namespace(log_sums)
+        full = xp.log(self.weights) - log_sums
+        scaling = xp.minimum(full, -base / reg)  # the potential is at most 0
+        slope = xp.ones_like(full) * (scaling == full)
+        return Response(scaling, xp.exp(scaling + log_sums), slope, self.weights @ scaling)
 
     def violation(self, marginal: np.ndarray) -> float:
         return float(np.maximum(marginal - self.weights, 0).sum())

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...base._devices import HOST, Device, fetch_all, namespace
 from ...problem._options import Options
 from .._marginals import Marginal, Response
 
@@ -13,17 +14,16 @@ _MAX_DRIFT = 200.0  # of the log-scalings, beyond which their products would lea
 
 
 class Sweep(NamedTuple):
-    """One Sinkhorn iteration from the column log-scaling `start`."""
+    """One Sinkhorn iteration from the column log-scaling `start`, in NumPy or on a device."""
 
-    start: np.ndarray
+    start: Any
     rows: Response
     columns: Response
-    received: np.ndarray  # the column sums of the plan before the columns respond
-    err: float
-    value: float  # the dual objective over reg, up to a constant; a plain iteration raises it
-    rounding: (
-        float  # the relative error of the kernel's sums, beyond float64's; it is part of `err`
-    )
+    received: Any  # the column sums of the plan before the columns respond
+    err: Any
+    value: Any  # the dual objective over reg, up to a constant; a plain iteration raises it
+    rounding: float  # the relative error of the kernel's sums beyond float64's; part of `err`
+    skipped: float = 0.0  # a bound on the share of the mass that the sums leave out; likewise
 
     @classmethod
     def of(
@@ -34,10 +34,12 @@ class Sweep(NamedTuple):
         log_sums: np.ndarray,
         rounding: float,
     ) -> "Sweep":
-        received = np.exp(start + log_sums)
-        err = np.abs(received - columns.marginal).sum() / rows.marginal.sum() + rounding
+        received = namespace(start).exp(start + log_sums)
+        err = abs(received - columns.marginal).sum() / rows.marginal.sum() + rounding
         value = rows.value + columns.value - columns.marginal.sum()
-        return cls(start, rows, columns, received, float(err), float(value), rounding)
+        if isinstance(start, np.ndarray):
+            err, value = float(err), float(value)
+        return cls(start, rows, columns, received, err, value, rounding)
 
     @property
     def residual(self) -> np.ndarray:
@@ -47,8 +49,30 @@ class Sweep(NamedTuple):
     def noise(self) -> float:
         """How far rounding can move `value`."""
         sides = self.rows, self.columns
-        size = sum(side.marginal @ (1 + np.abs(side.scaling)) for side in sides)
-        return 1e-14 * size + self.rounding * self.received.sum()
+        size = sum(side.marginal @ (1 + abs(side.scaling)) for side in sides)
+        return 1e-14 * size + (self.rounding + self.skipped) * self.received.sum()
+
+    def on(self, device: Device) -> "Sweep":
+        return self if device == HOST else self._of_parts(list(map(device.put, self._parts)))
+
+    def fetched(self, numbers: list[Any]) -> tuple["Sweep", list[float]]:
+        """Back on the host, together with some other numbers."""
+        parts = fetch_all([*numbers, *self._parts])
+        return self._of_parts(parts[len(numbers) :]), parts[: len(numbers)]
+
+    def or_else(self, other: "Sweep", condition: Any) -> "Sweep":
+        """This one if the condition holds, which is decided on its device."""
+        where, pairs = namespace(self.start).where, zip(self._parts, other._parts, strict=True)
+        return self._of_parts([where(condition, *pair) for pair in pairs])
+
+    @property
+    def _parts(self) -> list[Any]:
+        return [*self.rows, *self.columns, self.start, self.received, self.err, self.value]
+
+    def _of_parts(self, parts: list[Any]) -> "Sweep":
+        start, received, err, value = parts[8:]
+        rows, columns = Response(*parts[:4]), Response(*parts[4:8])
+        return Sweep(start, rows, columns, received, err, value, self.rounding)
 
 
 class Kernel(ABC):
@@ -56,6 +80,7 @@ class Kernel(ABC):
 
     base: tuple[np.ndarray, np.ndarray]
     reg: float
+    device = HOST  # a `start` that is a tensor there is swept without a wait
     rounding = 0.0  # of the last sums, as in `Sweep`
     misled = False  # whether a plan has shown that the iteration's precision was too low
     slow = False  # whether an iteration takes so long that Newton steps pay from the start
@@ -68,6 +93,11 @@ class Kernel(ABC):
     def prefers_transposed(cls, rows: Marginal, columns: Marginal) -> bool:
         """Newton's system is as large as the second side, so that is made the smaller one."""
         return len(rows.weights) < len(columns.weights)
+
+    def first_potentials(self, low: float, reg: float, solve: Any) -> tuple[np.ndarray, np.ndarray]:
+        """For a cold start, given the lowest cost and a solver for coarser problems."""
+        m, n = self.cost.shape
+        return np.full(m, low), np.zeros(n)
 
     def rebuild(self, f: np.ndarray, g: np.ndarray, reg: float) -> Sweep:
         """Take new base potentials, and iterate once from them."""
@@ -87,6 +117,21 @@ class Kernel(ABC):
     def is_stale(self, sweep: Sweep) -> bool:
         """Whether the scalings have grown so much that they belong in the base potentials."""
         return np.abs(sweep.rows.scaling).max() + np.abs(sweep.start).max() > _MAX_DRIFT
+
+    def check(self, sweep: Sweep, sent: np.ndarray, received: np.ndarray, tol: float) -> None:
+        """Compare the sums of a plan in float64 with what the iteration believed."""
+        missed = (
+            abs(sent - sweep.rows.marginal).sum() + abs(received - sweep.columns.marginal).sum()
+        )
+        self.misled |= bool(sweep.rounding and not max(missed / sent.sum(), sweep.err) <= tol)
+
+    def leave_float32(self) -> None:  # noqa: B027
+        """Newton steps are about to begin. A kernel in too low a precision is then stale."""
+
+    @property
+    def floor(self) -> float:
+        """The error below which the kernel is stale, because its precision is too low."""
+        return 0.0
 
     def close(self) -> None:  # noqa: B027
         """Release what the iterations needed."""

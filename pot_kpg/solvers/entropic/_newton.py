@@ -10,12 +10,13 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from ...plans._matrix import plan_of
+from ...base._devices import add_to_diagonal, device_of, fetch, is_torch, solve_system
 from ._kernel import Kernel, Sweep
 
 _NEGLIGIBLE = 1e-30  # of the total mass
 _MAX_LEAP = 1e4  # in log-scalings
 _MAX_CG = 400  # steps of conjugate gradients, which together cost less than a pass
+_FAST = 0.3  # a step that cuts the error to this share spares a slow kernel a plain iteration
 _BACKTRACKS = 12  # each to a third of the length, before a plain iteration is taken
 
 
@@ -39,7 +40,9 @@ class Newton:
             if gain > now.noise or (gain > -now.noise and trial.err < 2 * now.err):
                 self._caution *= 0.25 if length == 1 else 2.0**attempt
                 self._caution = min(max(self._caution, 1e-6), 1e6)
-                return trial if trial.err <= self._tol else kernel.sweep(trial.columns.scaling)
+                if trial.err <= self._tol or (kernel.slow and trial.err < _FAST * now.err):
+                    return trial
+                return kernel.sweep(trial.columns.scaling)
             length /= 3
         self._caution = min(100 * self._caution, 1e6)
         return kernel.sweep(now.columns.scaling)
@@ -52,23 +55,36 @@ def _direction(kernel: Kernel, now: Sweep, damping: float) -> np.ndarray:
     """
     floor = _NEGLIGIBLE * now.received.sum()
     links = kernel.curvature(now, floor)
-    masses = np.maximum(links.sum(0), floor)
+    put = device_of(links).put
+    # A column that the sample has missed would else take a huge step.
+    masses = np.maximum(fetch(links.sum(0)), np.maximum(now.received / 2, floor))
     columns = _unknowns(now.columns.slope, masses, floor)
-    links = _unknowns(now.rows.slope, now.rows.marginal, floor) @ links
+    links = _pooled(_unknowns(now.rows.slope, now.rows.marginal, floor), links)
     residual = np.clip(now.residual, -1, 1)
     # Weighed so that a sample's noise leaves the gradient on a cluster as it is.
-    gradient = links.T @ (links @ (residual * now.received / masses))
+    gradient = fetch(links.T @ (links @ put(residual * now.received / masses)))
     gradient += now.received * (np.expm1(residual) - residual)  # its part beyond first order
-    links = links @ columns.T
+    links = _pooled(columns, links.T).T
     solve = _solve_directly if kernel.direct else _solve_iteratively
     return columns.T @ solve(links, damping, columns @ gradient)
 
 
+def _pooled(unknowns: scipy.sparse.csr_array, links: Any) -> Any:
+    """``unknowns @ links``, which may overwrite the links."""
+    if not is_torch(links):
+        return unknowns @ links
+    put, by_point = device_of(links).put, unknowns.tocsc()  # each point is in one row
+    links *= put(by_point.data)[:, None]
+    pooled = links.new_zeros((unknowns.shape[0], links.shape[1]))
+    return pooled.index_add_(0, put(by_point.indices, np.int64), links)
+
+
 def _solve_directly(links: Any, damping: float, gradient: np.ndarray) -> np.ndarray:
-    system = plan_of(links.T @ links).scaled(-1).toarray()
-    system[np.diag_indices_from(system)] += 1 + damping
-    # Not SciPy's Cholesky: its BLAS has its own thread pool, which fights NumPy's for the cores.
-    return np.linalg.solve(system, gradient)
+    system = links.T @ links
+    system = system.toarray() if scipy.sparse.issparse(system) else system
+    system *= -1
+    add_to_diagonal(system, 1 + damping)
+    return fetch(solve_system(system, device_of(system).put(gradient)))
 
 
 def _solve_iteratively(links: Any, damping: float, gradient: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ import numpy as np
 
 from ...costs._cost import Cost
 from ...costs._dense import DenseCost
+from ...costs._device import DeviceCost
 from ...costs._factored import FactoredCost
 from ...costs._sparse import SparseCost
 from ...problem._options import Options, Potentials
@@ -26,6 +27,7 @@ from ._streaming import StreamedKernel
 
 _KERNELS: dict[type, type[Kernel]] = {
     DenseCost: DenseKernel,
+    DeviceCost: DenseKernel,
     SparseCost: SparseKernel,
     FactoredCost: StreamedKernel,
 }
@@ -46,7 +48,11 @@ def solve_entropic(cost: Cost, rows: Marginal, columns: Marginal, options: Optio
     reg, tol = options.reg, 0.99 * options.tol
     sinkhorn = Sinkhorn(cost, rows, columns, options)
     # A trial step may overflow, and is then turned down.
-    with contextlib.closing(sinkhorn.kernel), np.errstate(all="ignore"):
+    with (
+        contextlib.closing(sinkhorn.kernel),
+        np.errstate(all="ignore"),
+        options.device.without_autocast(),
+    ):
         sweep = None if options.start is None else sinkhorn.resume(options.start, reg, tol)
         if sweep is None:
             stages = epsilon_scaling(sinkhorn.first_stage(reg), tol)
@@ -54,6 +60,7 @@ def solve_entropic(cost: Cost, rows: Marginal, columns: Marginal, options: Optio
             *_, (_, sweep) = sinkhorn.descend([*larger, (reg, tol)])
         found = sinkhorn.solution(sweep, options.tol)
         if sinkhorn.kernel.misled:  # then it goes on in float64
+            del found
             found = sinkhorn.solution(sinkhorn.go_on(sweep, tol), options.tol)
         return found
 
@@ -91,11 +98,11 @@ class Sinkhorn:
 
     def descend(self, stages: Iterable[tuple[float, float]]) -> Iterator[tuple[float, Sweep]]:
         """Solve for each ``(reg, tol)``, starting on the line through the last two solutions."""
-        m, n = self.kernel.cost.shape
-        f, g = np.full(m, self._low), np.zeros(n)
         slope_f = slope_g = np.zeros(1)
         last = None
         for reg, tol in stages:
+            if last is None:
+                f, g = self.kernel.first_potentials(self._low, reg, solve_entropic)
             fall = 0.0 if last is None else reg - last
             sweep = self._converge(f + fall * slope_f, g + fall * slope_g, reg, tol, self._budget)
             new_f, new_g = self.kernel.potentials(sweep)
@@ -130,7 +137,7 @@ class Sinkhorn:
         limit: int,
         give_up_above: float = math.inf,
     ) -> Sweep:
-        kernel, anderson, newton = self.kernel, Anderson(len(g)), None
+        kernel, anderson, newton = self.kernel, Anderson(self.kernel), None
         price = _NEWTON_STEPS * price_in_sweeps(kernel.cost.shape)
         sweep = kernel.rebuild(f, g, reg)
         if not self.exhausted:
@@ -139,17 +146,30 @@ class Sinkhorn:
             return sweep
         lowest, stalled = [sweep.err], 0
         while not sweep.err <= tol and self.niter < limit and stalled < _PATIENCE:
-            if kernel.is_stale(sweep):
-                sweep = kernel.rebuild(*kernel.potentials(sweep), reg)
-                anderson.forget()
             if newton is None and (kernel.slow or _sweeps_left(lowest, tol) > price):
                 newton = Newton(tol)
-            before, sweep = sweep, (newton or anderson).step(kernel, sweep)
+                kernel.leave_float32()
+            if kernel.is_stale(sweep):
+                if sweep.rounding:  # float32 is often stale, while the iterates are still of use
+                    anderson.rebase(sweep.start)
+                else:
+                    anderson.forget()
+                sweep = kernel.rebuild(*kernel.potentials(sweep), reg)
+                if sweep.err <= tol and self.errors:
+                    self.errors[-1] = sweep.err
+                    break
+            before = sweep
+            if newton is None:
+                sweep, errors = anderson.advance(sweep, max(tol, kernel.floor), limit - self.niter)
+            else:
+                sweep = newton.step(kernel, sweep)
+                errors = [sweep.err]
             gained = sweep.err < PROGRESS * lowest[-1] or sweep.value > before.value + before.noise
             stalled = 0 if gained or newton is None else stalled + 1
-            lowest.append(min(lowest[-1], sweep.err))
-            self.errors.append(sweep.err)
-            if self.niter % 10 == 0 or kernel.slow:
+            for err in errors:
+                lowest.append(min(lowest[-1], err))
+                self.errors.append(err)
+            if self.niter % 10 < len(errors) or kernel.slow:
                 self._report(reg, sweep)
         self._report(reg, sweep)
         return sweep

@@ -21,7 +21,7 @@ from ...problem._options import Options, Potentials
 from ..pot._emd import sparse_simplex
 from ._rough import rough_potentials
 
-_FROM = 600  # points on the smaller side
+_FROM, _LONG_FROM = 600**2, 2000  # pairs, or points on one side: the dense simplex wins below both
 _PAIRS_PER_POINT = 24  # more make each round slower, and fewer need more rounds
 _NEAR = 0.01  # of a cold start's error
 _GAIN = 1e-12  # of the cost's range, below which a price is rounding
@@ -30,11 +30,12 @@ Optimum = tuple[MatrixPlan, np.ndarray, np.ndarray]  # the plan, u and v
 
 
 def suits_shortlist(cost: np.ndarray, options: Options) -> bool:
-    if min(cost.shape) < _FROM or options.max_iter is not None:
+    if (cost.size < _FROM and max(cost.shape) < _LONG_FROM) or options.max_iter is not None:
         return False
     rows = cost[spread(len(cost), 64)]
-    # Where many pairs tie at the lowest cost, the dense solver is done at once.
-    return bool(np.mean(rows == rows.min(1, keepdims=True)) < 0.1)
+    # Where many pairs tie at the lowest cost, the dense solver is done at once. Reducing the cost
+    # has itself put a 0 in each row and column.
+    return bool(np.mean(rows == rows.min(1, keepdims=True)) < 0.1 + 2 / min(cost.shape))
 
 
 def on_shortlist(

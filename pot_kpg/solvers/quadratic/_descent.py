@@ -12,9 +12,10 @@ import numpy as np
 import scipy.optimize
 import scipy.sparse
 
+from ...base._devices import inner, namespace
 from ...costs._cost import Cost
-from ...costs._dense import DenseCost
-from ...plans._matrix import DensePlan, MatrixPlan
+from ...costs._dense import DenseCost, whole_cost
+from ...plans._matrix import DensePlan, MatrixPlan, plan_of
 from ...plans._plan import Plan
 from ...problem._options import Options
 from .._solution import Solution
@@ -79,7 +80,7 @@ class Descent:
         converged = self._stationary and self._target.converged
         if self._options.reg:  # then the gap is reg times the KL divergence from the target
             plan, target = self.plan.toarray(), self._target.plan.toarray()
-            self.gap = self._options.reg * max(float(np.vdot(plan, _log(plan) - _log(target))), 0.0)
+            self.gap = self._options.reg * max(inner(plan, _log(plan) - _log(target)), 0.0)
         return replace(self._target, plan=self.plan, niter=steps, converged=converged)
 
     @property
@@ -102,16 +103,14 @@ class Descent:
     def _aim(self) -> MatrixPlan:
         """Solve the linear problem at the current plan, measure the gap, and give the step."""
         gradient = self.gradient + self._objective.linear
-        self._target = self._couplings.solve(DenseCost(self._untied(gradient)), self._inner)
+        self._target = self._couplings.solve(whole_cost(self._untied(gradient)), self._inner)
         self._inner = replace(self._inner, start=(self._target.u, self._target.v))
         step, tol = self._target.plan - self.plan, self._options.tol
         if self._options.reg:
-            self._stationary = np.abs(step.matrix).sum() <= tol * self.plan.sum()
+            self._stationary = float(abs(step.matrix).sum()) <= tol * self.plan.sum()
         else:
-            scale, self.gap = (
-                self._objective.scale(self.plan),
-                max(0.0, -step.inner(DenseCost(gradient))),
-            )
+            scale = self._objective.scale(self.plan)
+            self.gap = max(0.0, -step.inner(DenseCost(gradient)))
             self._enough = tol * scale + _ROUNDING * (scale + abs(self.loss[-1]))
             self._stationary = self.gap <= self._enough
         return step
@@ -168,8 +167,10 @@ class Descent:
                 return
             plan, target = self.plan.toarray(), self._target.plan.toarray()
             change = self._objective.gradient(step)
-            length = _entropic_step(plan, target, step.inner(DenseCost(change)) / self._options.reg)
-            self.plan = DensePlan((1 - length) * plan + length * target)
+            length = _entropic_step(
+                plan, target, step.inner(whole_cost(change)) / self._options.reg
+            )
+            self.plan = plan_of((1 - length) * plan + length * target)
             self.gradient += length * change
             del step, plan, target, change
             self._record(self._value())
@@ -182,10 +183,10 @@ def _entropic_step(plan: np.ndarray, target: np.ndarray, curvature: float) -> fl
     delta, log_target = target - plan, _log(target)
 
     def slope(t: float) -> float:
-        return t * curvature + float(np.vdot(_log((1 - t) * plan + t * target) - log_target, delta))
+        return t * curvature + inner(_log((1 - t) * plan + t * target) - log_target, delta)
 
     return scipy.optimize.brentq(slope, 0, 1, xtol=1e-9, rtol=1e-2) if slope(0) < 0 else 1.0
 
 
 def _log(plan: np.ndarray) -> np.ndarray:
-    return np.log(np.maximum(plan, 1e-300))
+    return namespace(plan).log(plan.clip(min=1e-300))

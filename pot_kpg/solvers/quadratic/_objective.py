@@ -3,26 +3,32 @@
 POT's ``gwloss`` assumes that the marginals are the weights, which is wrong for partial plans.
 """
 
-import numpy as np
-from sklearn.utils.extmath import randomized_range_finder
+from typing import Any
 
+import numpy as np
+
+from ...base._devices import device_of, fetch, inner, namespace
 from ...base._indices import slices, spread
-from ...base._threads import GLOBAL_STATE
-from ...costs._dense import DenseCost
-from ...plans._matrix import DensePlan, MatrixPlan
+from ...costs._dense import whole_cost
+from ...plans._matrix import MatrixPlan, plan_of
 
 _FACTORISE_FROM = 600  # points, below which finding the rank costs more than it saves
 
 
 class Quadratic:
-    """``GW(P) = sum((C1[i, k] - C2[j, l]) ** 2 * P[i, j] * P[k, l])`` over i, j, k and l."""
+    """``GW(P) = sum((C1[i, k] - C2[j, l]) ** 2 * P[i, j] * P[k, l])`` over i, j, k and l.
 
-    def __init__(self, C1: np.ndarray, C2: np.ndarray, alpha: float, linear: np.ndarray) -> None:
-        self.alpha, self.linear, self._lowest = alpha, linear, linear.min()
+    Its matrices and the plans are on one device.
+    """
+
+    def __init__(self, C1: Any, C2: Any, alpha: float, linear: Any) -> None:
+        self.device = device_of(linear)
+        C1, C2, linear = (self.device.put(matrix, np.float64) for matrix in (C1, C2, linear))
+        self.alpha, self.linear, self._lowest = alpha, linear, float(linear.min())
         # A common shift leaves GW as it is, and the expanded square then cancels least.
         centre = (C1.mean() + C2.mean()) / 2
         self.C1, self.C2 = C1 - centre, C2 - centre
-        self._squares = [np.square(C) for C in (self.C1, self.C2)]
+        self._squares = [C * C for C in (self.C1, self.C2)]
         self._symmetric = all(_is_symmetric(C) for C in (self.C1, self.C2))
         self._factors = [_factorise(C) if self._symmetric else None for C in (self.C1, self.C2)]
 
@@ -34,11 +40,11 @@ class Quadratic:
         It is linear in the plan, and is found as one matrix product of the least inner size.
         """
         (C1, C2), sent, received = (self.C1, self.C2), plan.sum(1), plan.sum(0)
-        plan, parts = plan.compressed(), []
+        plan, parts, xp, put = plan.compressed(), [], self.device.xp, self.device.put
         for A, B in [(C1, C2)] if self._symmetric else [(C1, C2.T), (C1.T, C2)]:
             parts.append(self._through(A, plan, B))
             if product is not None:
-                parts.append(((A @ product[0])[:, None], (product[1] @ B)[None]))
+                parts.append(((A @ put(product[0]))[:, None], (put(product[1]) @ B)[None]))
         if product is not None:
             sent, received = (
                 sent + product[0] * product[1].sum(),
@@ -46,36 +52,36 @@ class Quadratic:
             )
         source, target = self._spreads(sent, received)
         lefts, rights = zip(*parts, strict=True)
-        left = np.column_stack([*lefts, source, np.ones_like(source)])
+        left = xp.column_stack([*lefts, source, xp.ones_like(source)])
         left[:, :-2] *= -4 if self._symmetric else -2
         left *= self.alpha
-        return left @ np.vstack([*rights, np.ones_like(target), target])
+        return left @ xp.vstack([*rights, xp.ones_like(target), target])
 
     def value(self, plan: MatrixPlan, gradient: np.ndarray) -> float:
-        return plan.inner(DenseCost(gradient)) / 2 + plan.inner(DenseCost(self.linear))
+        return plan.inner(whole_cost(gradient)) / 2 + plan.inner(whole_cost(self.linear))
 
     def scale(self, plan: MatrixPlan) -> float:
         """The size of the objective's terms, which no shift of the inputs changes."""
         return self._size(plan) + max(
-            plan.inner(DenseCost(self.linear)) - self._lowest * plan.sum(), 0
+            plan.inner(whole_cost(self.linear)) - self._lowest * plan.sum(), 0
         )
 
     def distortion(self, plan: np.ndarray, gradient: np.ndarray) -> float:
         """``alpha * GW(plan)``: never negative, and exactly 0 for an isometry."""
-        value = float(np.vdot(plan, gradient) / 2)
-        i, j = np.nonzero(plan)
-        if value > 1e-9 * self._size(DensePlan(plan)) or len(i) > 2 * sum(plan.shape):
+        value, xp = inner(plan, gradient) / 2, self.device.xp
+        if value > 1e-9 * self._size(plan_of(plan)) or xp.count_nonzero(plan) > 2 * sum(plan.shape):
             return max(value, 0.0)
+        i, j = xp.where(plan != 0)
         mass = plan[i, j]  # the expansion has cancelled to noise, so add up the squares themselves
         rows = (mass @ (self.C1[k, i] - self.C2[l, j]) ** 2 for k, l in zip(i, j, strict=True))  # noqa: E741
-        return self.alpha * float(mass @ np.fromiter(rows, float))
+        return self.alpha * float(fetch(mass) @ np.fromiter(map(float, rows), float))
 
     def structure_gradients(self, plan: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gradients of ``alpha * GW(plan)`` in C1 and C2."""
         p, q = plan.sum(1), plan.sum(0)
         return (
-            2 * self.alpha * (self.C1 * np.outer(p, p) - plan @ self.C2 @ plan.T),
-            2 * self.alpha * (self.C2 * np.outer(q, q) - plan.T @ self.C1 @ plan),
+            2 * self.alpha * (self.C1 * (p[:, None] * p) - plan @ self.C2 @ plan.T),
+            2 * self.alpha * (self.C2 * (q[:, None] * q) - plan.T @ self.C1 @ plan),
         )
 
     def _through(
@@ -86,24 +92,22 @@ class Quadratic:
         first, second = self._factors
         if first and second and len(rows) > min(len(first[1]), len(second[1])):
             return first[0] @ (first[1] @ (plan @ second[0])), second[1]
-        return (
-            (A, plan @ B) if len(rows) == len(A) else (A.take(rows, axis=1), plan.matrix[rows] @ B)
-        )
+        return (A, plan @ B) if len(rows) == len(A) else (A[:, rows], plan.matrix[rows] @ B)
 
     def _spreads(self, *marginals: np.ndarray) -> list[np.ndarray]:
-        sides = zip(self._squares, marginals, strict=True)
+        sides = zip(self._squares, map(self.device.put, marginals), strict=True)
         return [2 * (S @ p) if self._symmetric else S @ p + p @ S for S, p in sides]
 
     def _size(self, plan: MatrixPlan) -> float:
         sent, received = plan.sum(1), plan.sum(0)
-        source, target = self._spreads(sent, received)
+        source, target = map(fetch, self._spreads(sent, received))
         return self.alpha * float(sent @ source + received @ target) / 2
 
 
 def _is_symmetric(C: np.ndarray) -> bool:
-    noise = 1e-14 * max(C.max(), -C.min())
-    strips = (C[rows, rows.start :] - C[rows.start :, rows].T for rows in slices(len(C), 64))
-    return all(np.abs(strip).max() <= noise for strip in strips)
+    noise, height = 1e-14 * max(C.max(), -C.min()), max(64, device_of(C).block // len(C))
+    strips = (C[rows, rows.start :] - C[rows.start :, rows].T for rows in slices(len(C), height))
+    return all(abs(strip).max() <= noise for strip in strips)
 
 
 def _factorise(C: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
@@ -111,12 +115,12 @@ def _factorise(C: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     if len(C) < _FACTORISE_FROM:
         return None
     seen = spread(len(C), min(len(C) // 8, 400))
-    rank = np.linalg.matrix_rank(C[np.ix_(seen, seen)], hermitian=True)
+    linalg, put = namespace(C).linalg, device_of(C).put
+    rank = int(linalg.matrix_rank(C[seen][:, seen], hermitian=True))
     if rank > len(seen) - 8:
         return None
-    with GLOBAL_STATE:
-        Q = randomized_range_finder(C, size=rank + 8, n_iter=0, random_state=0)
-    probes = C @ np.random.default_rng(0).normal(size=(len(C), 4))
-    if np.linalg.norm(probes - Q @ (Q.T @ probes)) > 1e-13 * np.linalg.norm(probes):
+    images = C @ put(np.random.default_rng(0).normal(size=(len(C), rank + 12)))
+    Q, probes = linalg.qr(images[:, 4:])[0], images[:, :4]
+    if linalg.norm(probes - Q @ (Q.T @ probes)) > 1e-13 * linalg.norm(probes):
         return None
     return Q, Q.T @ C
