@@ -6,7 +6,7 @@ import numpy as np
 
 from ..base._arrays import read_finite, read_points, read_sparse, refuse_entries
 from ..base._backends import Array, Output, float_bits, is_tensor, is_traced
-from ..base._names import column_names, feature_names, row_names
+from ..base._names import feature_names, row_names, table_of
 from ..base._scalars import read_sides
 from ..base._sparse import dense_tensor, is_sparse
 from ._geometry import Geometry
@@ -39,14 +39,9 @@ def read_domain(name: str, given: Any) -> Geometry:
         return Network(name, given)
     if isinstance(given, Mesh):
         return Surface(name, given)
-    names, columns = row_names(given), column_names(given)
-    if hasattr(type(given), "obs_names"):  # AnnData
-        names, given = given.obs_names.tolist(), given.X[:] if given.isbacked else given.X
-    points = _read(
-        name, given.detach() if hasattr(given, "detach") else given, "sqeuclidean", on_host=True
-    )
+    points = _read(name, table_of(name, given), "sqeuclidean", on_host=True)
     assert isinstance(points, Points)
-    points.names, points.columns = names, columns
+    points.names, points.columns = row_names(given), feature_names(given)
     return points
 
 

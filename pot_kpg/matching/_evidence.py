@@ -12,7 +12,7 @@ from ..base._arrays import read_points, to_host
 from ..base._backends import Array, is_tensor
 from ..base._errors import warn
 from ..base._labels import read_labels, shared_codes
-from ..base._names import aligned, column_names
+from ..base._names import aligned, aligned_features, feature_names, table_of
 from ..base._scalars import read_choice
 from ..geometry._geometry import Geometry
 
@@ -141,10 +141,10 @@ def _read_common(common: Any, source: Geometry, target: Geometry) -> tuple[Array
     Fs, Ft = _read_two("common", common, "(Fs, Ft)")
     tables = []
     for name, F, side in (("common[0]", Fs, source), ("common[1]", Ft, target)):
-        F = aligned(name, F, side.names, column_names(Fs))
+        columns, F = feature_names(F), table_of(name, aligned(name, F, side.names))
         if np.ndim(F) == 1:
             F = to_host(name, F)[:, None]
-        tables.append(read_points(name, F))
+        tables.append(aligned_features(name, read_points(name, F), columns, feature_names(Fs)))
         if tables[-1].shape[0] != len(side):
             raise ValueError(
                 f"{name} must have a row for each of the {len(side)} items of the {side.name}, got "

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from ..base._backends import Array
+from ..base._compiling import not_compiled
 from ..base._errors import warn
 from ..geometry._graph import Network
 from ..geometry._mesh import Surface
@@ -28,6 +29,7 @@ _ALIGNERS: dict[type, tuple[str, type[Aligner]]] = {
 }
 
 
+@not_compiled
 def match(
     source: Any,
     target: Any,

@@ -10,10 +10,11 @@ import scipy.sparse
 from ..base._backends import Array
 from ..base._entries import listed
 from ..base._labels import is_missing, read_classes, read_values
-from ..base._limits import require_memory
-from ..base._names import aligned, like_pandas
+from ..base._limits import require_dense, require_memory
+from ..base._names import Names, aligned, like_pandas
 from ..base._scalars import read_count, read_number
 from ..base._stored import Stored
+from ._embedding import embed_links, embed_points
 from ._evidence import TRUSTED
 from ._ranking import MOST_CANDIDATES, ranked_candidates
 from ._side import Side
@@ -199,6 +200,29 @@ class Matching(Stored):
         weights = self._source.present[self._source.node_of]
         return self._map("affine_map").affine(self.partner, weights)
 
+    def embed(self, n_components: int = 20) -> tuple[np.ndarray, np.ndarray]:
+        """Both sides in one space, for a neighbour search, UMAP or AnnData's ``obsm``.
+
+        Points get the principal components of their features beside their images. Graphs and
+        meshes get a diffusion map of both sides' links, joined by the plan. Either way, the sides
+        are drawn together wherever they are covered: their mixing is no proof of a good match.
+
+        Parameters
+        ----------
+        n_components : int
+            The dimension. Axes beyond those of the data are 0.
+
+        Returns
+        -------
+        Zs, Zt : ndarray, shapes (m, n_components) and (n, n_components)
+        """
+        count = read_count("n_components", n_components)
+        shape = len(self._source) + len(self._target), count
+        require_dense("embed", shape, 8, "Lower n_components.")
+        if self._maps:
+            return embed_points(self._plan, self._sides, self._maps, count)
+        return embed_links(self._plan, self._sides, count)
+
     def to_frame(self, top: int = 1, one_to_one: bool = False) -> Any:
         """The partners as a pandas table, by name and in the source's order.
 
@@ -275,6 +299,10 @@ class Matching(Stored):
     @property
     def _sides(self) -> tuple[Side, Side]:
         return self._source, self._target
+
+    @property
+    def _names(self) -> tuple[Names, Names]:
+        return self._source.names, self._target.names
 
     def _given(self) -> scipy.sparse.csr_array:
         """The trust in each pair that is kept."""

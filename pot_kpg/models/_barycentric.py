@@ -25,7 +25,7 @@ def barycentric_map(P: Array, X: Array, *, inverse: bool = False) -> Array:
 
     Parameters
     ----------
-    P : array-like, shape (m, n), or OTResult
+    P : array-like, shape (m, n), OTResult or Matching
         A plan: dense, sparse or lazy.
     X : array-like, shape (n, d) or (n,)
         The target points, or any values on them; NaN is skipped. With `inverse`, the source's m
@@ -64,6 +64,9 @@ def read_any_plan(P: Array, dense: bool = False) -> tuple[Any, Array, tuple[Name
     if isinstance(P, OTResult):
         names, lazy = getattr(P, "_names", (None, None)), isinstance(P.lazy_plan, LazyPlan)
         P, like = (P.lazy_plan, P.potential_a) if lazy else (P.plan, P.plan)
+    elif hasattr(type(P), "keypoint_trust"):  # a Matching, which is built on this layer
+        names, P = P._names, P.plan
+        like = P
     if isinstance(P, LazyPlan):
         return P, like, names
     if scipy.sparse.issparse(P) and not dense:

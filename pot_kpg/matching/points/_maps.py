@@ -8,7 +8,7 @@ import numpy as np
 from ...base._arrays import read_points, to_host
 from ...base._backends import Array
 from ...base._limits import require_dense, require_memory
-from ...base._names import Names, aligned
+from ...base._names import Names, aligned_features, feature_names, table_of
 from ...base._stored import Stored
 from ...costs._candidates import cheapest
 from ...costs._factored import FactoredCost
@@ -44,15 +44,20 @@ class FeatureMap(Stored):
         self._residuals = residuals.astype(np.float32)
 
     def images(self, X: Array) -> np.ndarray:
-        rows, features = (
-            read_points("X", aligned("X", X, None, self._columns)),
-            len(self._source.centre),
-        )
+        columns, features = feature_names(X), len(self._source.centre)
+        rows = read_points("X", table_of("X", X))
         if rows.shape[1] != features:
             raise ValueError(f"X has {rows.shape[1]} features, but the source has {features}.")
         require_dense("transform", (rows.shape[0], len(self._target.centre)), 3, "Take fewer rows.")
-        Z, nodes = self._source.project(rows), self._source.nodes
-        queries = np.c_[Z, np.ones(len(Z))]
+        rows = aligned_features("X", rows, columns, self._columns)
+        return self._target.restore(self._images(self._source.project(rows)))
+
+    def node_images(self) -> tuple[np.ndarray, np.ndarray]:
+        """The source's nodes, and their images among the target's."""
+        return self._source.nodes, self._images(self._source.nodes)
+
+    def _images(self, Z: np.ndarray) -> np.ndarray:
+        nodes, queries = self._source.nodes, np.c_[Z, np.ones(len(Z))]
         nearest = cheapest(FactoredCost(queries, self._keys), _NEIGHBOURS + 1)[0]
         # The product that found them cannot resolve a distance of 0.
         distances = np.column_stack(
@@ -60,15 +65,13 @@ class FeatureMap(Stored):
         )
         closeness = 1 / (distances + 1e-9)
         least, most = closeness.min(1, keepdims=True), closeness.max(1, keepdims=True)
-        weights = (
-            closeness - least
-        ) ** 2  # 0 at the last neighbour, which keeps the map continuous
+        weights = (closeness - least) ** 2  # 0 at the last neighbour, so the map is continuous
         # In many dimensions no fitted row is much nearer than the others, and residuals are noise.
         weights *= (1 - least / most) / np.maximum(weights.sum(1, keepdims=True), 1e-300)
         images = Z @ self._linear + self._offset
         for weight, column in zip(weights.T, nearest.T, strict=True):
             images += weight[:, None] * self._residuals[column]
-        return self._target.restore(images)
+        return images
 
     def affine(self, partner: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The least squares fit to the partners, of the rows that have one."""
