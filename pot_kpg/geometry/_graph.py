@@ -106,7 +106,7 @@ class Edges:
             self.types = np.zeros(1)
         self.shares = np.bincount(self._type) / types.nnz if types.nnz else np.ones(1)
         self.layers = [(self.all * self.weighted(row)).tocsr() for row in np.eye(len(self.types))]
-        self.degrees = self.all.sum(1)
+        self.degrees, self.density = self.all.sum(1), types.nnz / A.shape[0] ** 2
 
     def weighted(self, by_type: np.ndarray) -> scipy.sparse.csr_array:
         return with_values(self.all, by_type.astype(np.float32)[self._type])

@@ -48,7 +48,8 @@ class Mesh(Stored):
             raise ValueError(f"vertices must have 2 or 3 columns, got shape {points.shape}.")
         if corners.shape[1] != 3:
             raise ValueError(
-                f"faces must be triangles, of shape (f, 3), got {corners.shape}. Split other polygons."
+                f"faces must be triangles, of shape (f, 3), got {corners.shape}. "
+                "Split other polygons."
             )
         outside = ~((corners >= 0) & (corners < len(points)) & (corners % 1 == 0))
         expected = f"vertex indices in the range 0 to {len(points) - 1}"
@@ -119,7 +120,7 @@ class SurfaceNodes:
         self._incidence = listed(1, i, np.arange(len(i)) // 3, (n, len(faces)))
 
     def modes(self, rank: int) -> np.ndarray:
-        """About `rank` Laplace-Beltrami modes. Half of a repeated eigenvalue's would be arbitrary."""
+        """Up to `rank` Laplace-Beltrami modes: all of a repeated eigenvalue's, or none."""
         if rank < len(self._eigenvalues):
             rank = int(np.searchsorted(self._eigenvalues, self._eigenvalues[rank] * (1 - 1e-4)))
         return self._modes[:, :rank]

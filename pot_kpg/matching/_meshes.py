@@ -32,9 +32,7 @@ _SIGNATURE_WEIGHT = 0.3  # in a first cost: reaches far from the evidence, but n
 _NORMAL_WEIGHT = 0.3  # undoes folds and twists, but is noisier than the modes
 _FIRST_REG = 0.02  # lower trusts a first cost more
 _REG_PER_RESIDUAL = 0.15  # lower sharpens the plan sooner, and keeps its errors
-_PENALTY = (
-    15  # on the target's marginal, over reg: lower lets parts differ in area, but leaves gaps
-)
+_PENALTY = 15  # on the target's marginal, over reg: lower lets areas differ, but leaves gaps
 _MIRROR_HANDICAP = 1.05  # how much better a mirror image must fit than the shape as it is
 _MOST_LANDMARKS = 32  # pairs in the guide; each costs a search along the edges
 _SAMPLE = 800  # nodes in a coarse round: several for each mode, and time grows as the square
@@ -153,8 +151,8 @@ class MeshAligner(Aligner):
         failure = ""
         if not agrees or misfit > _MOST_MISFIT:
             failure = (
-                "The evidence does not fit the two shapes, or they are too unlike. Check the pairs, "
-                "and give more of them, spread over the surface."
+                "The evidence does not fit the two shapes, or they are too unlike. Check the "
+                "pairs, and give more of them, spread over the surface."
             )
         sides = []
         for nodes, directed in zip(self._sides, (plan, plan.T.tocsr()), strict=True):

@@ -4,6 +4,7 @@ So a plan holds probabilities: a row or a column sums to at most 1, and the rest
 the node has no counterpart.
 """
 
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -18,23 +19,29 @@ from ...geometry._graph import Graph, Network
 from ...solvers._marginals import AtMost
 from .._aligner import Aligner, Findings, Refine, Run, Stage
 from .._evidence import TRUSTED, Evidence
+from .._loop import refine
 from .._ranking import MOST_CANDIDATES
 from .._side import Side
-from .._transport import Round, RoundPlan, transport
+from .._transport import Round, RoundPlan
 from ._attributes import CommonFeatures, class_evidence
-from ._isomorphism import isomorphism
+from ._isomorphism import isomorphism, twins
 from ._likelihood import neighbour_evidence
 
-_SHARPNESS = 0.7  # 1 would be right for independent neighbours, but triangles repeat evidence
 _WALK_WEIGHT = 3  # of the cosine between positions in the first cost, in nats
 _DENSE_UP_TO = 1e7  # pairs times edge types: accuracy from few pairs against time
 _WORK_PER_EDGE, _LEAST_WORK = 20, 5e6  # pairs of neighbours that a sparse round may visit
 _WORK_BYTES = 80  # of each
 _SWEEPS = 20  # a round starts from the last one's potentials, so few are enough
 _NEGLIGIBLE = 1e-4  # the probability below which a pair is no evidence on a sparse plan
-_STAGE = Stage(1, rounds=100, damping=0.5, tolerance=0.01)
+_LAST_SWEEPS = 100  # where a plan is read as probabilities
+# A stage's resolution weighs the neighbours' evidence. At 1, early errors would confirm themselves.
+_GROWTH = Stage(0.7, rounds=100, damping=0.5, tolerance=0.01)
+_RELEASE = Stage(0.7, rounds=4, damping=0.5)  # more rounds expose wrong pairs, but right ones drift
+_POSTERIOR = Stage(1)
 _MARGIN = 1.1  # times the edges that random evidence leads to, which a match must conserve
+_DEVIATIONS = 3  # by which it must exceed them too: on a small graph, chance varies more
 _PLAIN = 0.6  # the share of a large graph's edges whose being conserved needs no such control
+_TWIN_MASS = 1e-9  # lists a copy's symmetric nodes as candidates, and leaves its plan a permutation
 _DOUBTED = 1e-3  # of its source's best partner: the probability of a pair that is as likely wrong
 
 
@@ -86,38 +93,47 @@ class GraphAligner(Aligner):
         # Nodes that refinement cannot tell apart are equally likely.
         chances = np.split(2 / np.bincount(classes)[classes], 2)
         plan = listed(1, np.arange(len(partner)), partner, self._shape)
+        plan = plan + _TWIN_MASS * twins(classes[: len(partner)], MOST_CANDIDATES) @ plan
         return Findings(plan, self._sides(chances, [ones, ones]))
 
     def search(self, refine: Refine) -> Run:
-        return refine(self._first_round(), [_STAGE])
+        return refine(self._first_round(), [_GROWTH])
 
     def next_round(self, last: Round, plan: RoundPlan, stage: Stage, step: int) -> Round:
         matrix, (m, n) = plan.matrix(), self._shape
         matched = float(stored_values(matrix).sum())
-        matrix = matrix if self._dense else self._affordable(matrix)
+        matrix = matrix if self._dense else self._affordable(scipy.sparse.csr_array(matrix))
         score, conserved = neighbour_evidence(*self._edges, matrix, self._always)
-        stored_values(score)[...] *= _SHARPNESS
+        stored_values(score)[...] *= stage.resolution
         # The prior odds of a pair, when this many nodes have a counterpart.
         odds = matched / (max(m - matched, 0) + 1) / (max(n - matched, 0) + 1)
-        potentials = plan.potentials if step else np.zeros(n)
+        potentials = np.zeros(n) if stage is _GROWTH and not step else plan.potentials
         return replace(
             self._round(score, max(odds, 1 / min(m, n)), matrix),
+            sweeps=_LAST_SWEEPS if stage is _POSTERIOR else _SWEEPS,
             potentials=potentials,
-            merit=conserved,
+            merit=conserved[0],
+            state=conserved,
         )
 
     def trust(self, run: Run, pairs: np.ndarray) -> np.ndarray:
-        support = np.sqrt(self._support(run, pairs))
+        """From each pair's probability once no pair is pinned, over that of its source's best."""
+        if not len(pairs):
+            return np.zeros(0)
+        rows = scipy.sparse.csr_array(self._released(run).plan.block.matrix[pairs[:, 0]])
+        own = np.ravel(rows[np.arange(len(pairs)), pairs[:, 1]]).astype(np.float64)
+        support = np.sqrt(own / np.maximum(-minima(-rows, axis=1), 1e-30))
         return support * (1 + _DOUBTED**0.5) / (support + _DOUBTED**0.5)
 
     def conclude(self, run: Run, trust: np.ndarray, refine: Refine) -> Findings:
-        plan = run.plan.largest_entries(MOST_CANDIDATES)
+        plan = refine(run, [_POSTERIOR]).plan.largest_entries(MOST_CANDIDATES)
         belief, failure = self._against_chance(run, plan, trust, refine), ""
         if belief < 1 or (len(trust) and np.mean(trust >= TRUSTED) <= 0.5):
             belief = min(belief, 0.5)
             failure = (
-                "The evidence leads to no more common edges than random evidence does, or most pairs "
-                "contradict the match. Check the pairs, and give more of them, or node attributes in common=."
+                "The evidence leads to no more common edges than random evidence does, or most "
+                "pairs contradict the match. Check the pairs, and give more of them, or node "
+                "attributes in common=."
             )
         best = [belief * np.minimum(-minima(-plan, axis), 1) for axis in (1, 0)]
         present = [np.minimum(mass, 1) for mass in run.plan.marginals]
@@ -129,40 +145,31 @@ class GraphAligner(Aligner):
         A failed run is confident too, so its own plan cannot tell.
         """
         edges = min(side.all.nnz for side in self._edges)
-        if (
-            not self._dense
-            and run.round.merit > _PLAIN * edges
-            and np.mean(trust if len(trust) else 1) > 0.9
-        ):
+        plain = edges * (_PLAIN + (1 - _PLAIN) * max(side.density for side in self._edges))
+        trusted = not len(trust) or trust.mean() > 0.9
+        if not self._dense and run.round.merit > plain and trusted:
             return 1.0
         # Renumbering the target under the same evidence makes that evidence random.
         order = self.rng.permutation(self._shape[1])
         renumbered = Network("target", Graph(self.target.adjacency[order][:, order]))
         other = GraphAligner(self.source, renumbered, self.evidence, self.rng)
-        control = refine(other._first_round(), [replace(_STAGE, rounds=run.rounds)], other=other)
-        if run.round.merit > _MARGIN * control.round.merit:
+        control = refine(other._first_round(), [replace(_GROWTH, rounds=run.rounds)], other=other)
+        # Any match conserves the edges of a complete graph, but not their types.
+        conserved, chance = run.round.state, control.round.state
+        noise = np.sqrt(np.maximum(edges - chance, 0))
+        if (conserved > np.maximum(_MARGIN * chance, chance + _DEVIATIONS * noise)).any():
             return 1.0
         # Some graphs match from any start, and then the control finds the same partners.
-        theirs = control.plan.largest_entries(1)
-        same = (largest_in_rows(plan, 1)[:, order] * largest_in_rows(theirs, 1)).nnz / min(
-            self._shape
-        )
+        both = largest_in_rows(plan, 1)[:, order] * largest_in_rows(control.plan.matrix(), 1)
+        same = both.nnz / min(self._shape)
         return 1.0 if same > 0.5 else same
 
-    def _support(self, run: Run, pairs: np.ndarray) -> np.ndarray:
-        """Each pair's probability once no pair is pinned, over that of its source's best partner."""
-        if not len(pairs):
-            return np.zeros(0)
-        free, round_ = (
-            replace(self.evidence, pairs=pairs[:0]),
-            replace(run.round, sweeps=5 * _SWEEPS),
-        )
-        released = transport(
-            replace(round_, potentials=np.zeros(self._shape[1])), free, self.counts
-        )
-        rows = scipy.sparse.csr_array(released.block.matrix[pairs[:, 0]])
-        own = np.ravel(rows[np.arange(len(pairs)), pairs[:, 1]]).astype(np.float64)
-        return own / np.maximum(-minima(-rows, axis=1), 1e-30)
+    def _released(self, run: Run) -> Run:
+        """With no pair pinned. A wrong pair has drawn its neighbours along, and they turn back."""
+        free = copy(self)
+        free.evidence = replace(self.evidence, pairs=self.evidence.pairs[:0])
+        start = replace(run.round, sweeps=_LAST_SWEEPS, potentials=np.zeros(self._shape[1]))
+        return refine(free, lambda line: None, start, [_RELEASE])
 
     def _first_round(self) -> Round:
         if self._always is not None:
@@ -222,5 +229,8 @@ class GraphAligner(Aligner):
         sides = []
         for edges, best, has in zip(self._edges, confidence, present, strict=True):
             side = Side(np.arange(len(has)), np.ones(len(has)), edges.all, best, has, has)
-            sides.append(replace(side, covered=np.maximum(has, side.smoothed(has))))
+            # A node is covered if its neighbours have counterparts as often as a matched node's do.
+            around = side.smoothed(has)
+            usual = has @ around / (has.sum() + 1e-30) + 1e-30
+            sides.append(replace(side, covered=np.clip(around / usual, has, 1)))
         return sides[0], sides[1]

@@ -33,9 +33,8 @@ class CommonFeatures:
     def __init__(self, common: tuple[Array, Array], dense: bool, rng: np.random.Generator) -> None:
         Z = np.vstack([to_host("common", F) for F in common])
         Z = standardise(Z / np.maximum(np.abs(Z).max(0), 1e-300))
-        Z = np.c_[
-            Z / (Z.std(0).max() or 1), np.ones(len(Z))
-        ]  # so that a cosine is a distance in few too
+        # With a constant feature, a cosine tells distances in one or two dimensions too.
+        Z = np.c_[Z / (Z.std(0).max() or 1), np.ones(len(Z))]
         if not dense and Z.shape[1] > _PROJECTED:
             Z = Z @ rng.standard_normal((Z.shape[1], _PROJECTED))
         source, target = np.split(unit_rows(Z), [common[0].shape[0]])
@@ -43,9 +42,8 @@ class CommonFeatures:
         if dense:
             sample = self._cost.toarray().round(10)
         else:
-            sample = self._cost.entries(*rng.integers([[m], [n]], size=(2, _RANDOM_PAIRS))).round(
-                10
-            )
+            i, j = rng.integers([[m], [n]], size=(2, _RANDOM_PAIRS))
+            sample = self._cost.entries(i, j).round(10)
         # Each bin holds half as many random pairs as the next, down to about one for each node.
         halves = 0.5 ** np.arange(1, np.log2(max(m, n)) + 1)
         self._edges = np.unique(np.quantile(sample, halves, method="lower"))

@@ -7,7 +7,7 @@ import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.stats import rankdata
 
-from ...base._entries import with_values
+from ...base._entries import listed, with_values
 
 
 def isomorphism(
@@ -56,3 +56,12 @@ def isomorphism(
         colours = colours.copy()
         for side in (chosen[chosen < n], chosen[chosen >= n]):
             colours[side] = count + np.arange(len(side))
+
+
+def twins(colours: np.ndarray, most: int) -> scipy.sparse.csr_array:
+    """A 0/1 matrix that links each node to itself and others of its colour, `most` in all."""
+    order, sizes = np.argsort(colours, kind="stable"), np.bincount(colours)
+    size, start = sizes[colours[order]], (np.cumsum(sizes) - sizes)[colours[order]]
+    place, shift = (np.arange(most) < size[:, None]).nonzero()
+    other = start[place] + (place - start[place] + shift) % size[place]
+    return listed(1, order[place], order[other], (len(colours), len(colours)))

@@ -19,8 +19,8 @@ _LEAST_KEPT, _MOST_KEPT = 0.7, 0.9
 _TYPE_PRIOR = 0.5  # the weight of the belief that like edge types meet, against the plan's counts
 
 
-def neighbour_evidence(A: Edges, B: Edges, plan: Any, always: Any) -> tuple[Any, float]:
-    """The evidence in nats, and the number of edges that the plan conserves.
+def neighbour_evidence(A: Edges, B: Edges, plan: Any, always: Any) -> tuple[Any, np.ndarray]:
+    """The evidence in nats, and how many edges the plan conserves: at all, and with their type.
 
     Of a sparse plan it is sparse too: on the pairs with matched neighbours, and those in `always`.
     """
@@ -47,7 +47,7 @@ def neighbour_evidence(A: Edges, B: Edges, plan: Any, always: Any) -> tuple[Any,
     values, i, j = entries(score)
     values += (A.all @ np.log(lost_source))[i]
     values += (B.all @ np.log(lost_target))[j]
-    return score, float(conserved.sum())
+    return score, np.array([conserved.sum(), conserved[np.equal.outer(A.types, B.types)].sum()])
 
 
 def _conserved(A: Edges, B: Edges, plan: Any) -> np.ndarray:
@@ -57,7 +57,7 @@ def _conserved(A: Edges, B: Edges, plan: Any) -> np.ndarray:
 
 
 def _affinity(A: Edges, B: Edges, conserved: np.ndarray) -> np.ndarray:
-    """How much likelier an edge of each type meets one of each type at counterparts than by chance."""
+    """How much likelier two edge types meet at counterparts than by chance."""
     chance = np.outer(A.shares, B.shares)
     prior = chance * (1 + np.equal.outer(A.types, B.types) / B.shares)
     prior /= prior.sum()
