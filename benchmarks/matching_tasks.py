@@ -37,7 +37,7 @@ MIXES = [(name, mix) for name in CELLS[:2] for mix in ("same", "skewed", "absent
 
 @dataclass(frozen=True)
 class Task:
-    """Points, adjacencies or (vertices, faces). `truth` is -1 where a source item has no partner."""
+    """Points, adjacencies or (vertices, faces). `truth` is -1 where there is no partner."""
 
     source: Any
     target: Any

@@ -52,6 +52,7 @@ SIGNATURES = {
     "Matching.transfer_labels": "self, ys",
     "Matching.transform": "self, X",
     "Matching.affine_map": "self",
+    "Matching.embed": "self, n_components=20",
     "Matching.to_frame": "self, top=1, one_to_one=False",
     "Matching.suggest": "self, n",
     "audit_keypoints": "Xs, Xt, K",

@@ -69,7 +69,9 @@ def _without_components(W: Any, roots: np.ndarray) -> Any:
     sizes = np.bincount(labels)
     lowering = np.where(np.arange(len(sizes)) == sizes.argmax(), 1, 1 / np.sqrt(sizes))
     lengths = np.sqrt(np.bincount(labels, roots**2) / lowering)
-    V = aslinearoperator(listed(roots / lengths[labels], np.arange(len(labels)), labels, (len(labels), len(sizes))))
+    V = aslinearoperator(
+        listed(roots / lengths[labels], np.arange(len(labels)), labels, (len(labels), len(sizes)))
+    )
     return aslinearoperator(W) - V @ V.T
 
 

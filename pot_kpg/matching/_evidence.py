@@ -29,7 +29,7 @@ class Evidence:
     common: tuple[Array, Array] | None
 
     def on_nodes(self, source: np.ndarray, target: np.ndarray) -> "Evidence":
-        """With the pairs between the nodes that the items belong to. The rest stays on the items."""
+        """With the pairs between the items' nodes. The rest stays on the items."""
         pairs, excluded = (
             np.c_[source[K[:, 0]], target[K[:, 1]]] for K in (self.pairs, self.excluded)
         )

@@ -56,7 +56,7 @@ def refine(
     stages: Iterable[Stage] = (),
     other: Aligner | None = None,
 ) -> Run:
-    """Alternate plans and costs through the stages. `other` takes the aligner's place, as a control."""
+    """Alternate plans and costs through the stages. A control passes its own aligner as `other`."""
     aligner = other or aligner
     solve = partial(transport, evidence=aligner.evidence, counts=aligner.counts)
     round_, plan = (start.round, start.plan) if isinstance(start, Run) else (start, solve(start))

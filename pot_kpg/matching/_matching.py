@@ -70,12 +70,15 @@ class Matching(Stored):
 
     @property
     def reliable(self) -> bool:
-        """False if the evidence fits the two structures no better than chance, or the match failed."""
+        """False if the evidence fits the structures no better than chance, or the match failed."""
         return not self._failure
 
     @property
     def overlap(self) -> tuple[float, float]:
-        """The shares of the source's and the target's items that have a counterpart of their own."""
+        """The shares of the source's and the target's items with a counterpart of their own.
+
+        It is near 0 where only neighbourhoods can be told apart, as with most cells.
+        """
         source, target = (side.present[side.node_of].mean() for side in self._sides)
         return float(source), float(target)
 
@@ -125,8 +128,7 @@ class Matching(Stored):
         probabilities : ndarray, shape (m, k)
             That each is the true counterpart, padded with 0.
         """
-        expected = f"a whole number from 1 to {MOST_CANDIDATES}"
-        k = int(read_number("k", k, expected, lambda x: 1 <= x <= MOST_CANDIDATES and x % 1 == 0))
+        k = _read_rank("k", k)
         return ranked_candidates(self._plan, *self._sides, self._given(), self._excluded, k)
 
     def transfer(self, values: Array, nearest: bool = False) -> Any:
@@ -165,13 +167,17 @@ class Matching(Stored):
         labels : ndarray or Series, shape (n,)
             A Series has the target's names, and categorical labels stay categorical.
         confidence : ndarray or Series, shape (n,)
-            The probability that each label is right.
+            The probability that each label is right. Unless the match is `reliable`, it is at
+            most the class's share of the source, which is what a guess would get.
         """
         source, target = self._sides
         Y, classes = read_classes("ys", ys, len(source), source.names)
         probabilities = class_probabilities(self._plan, source, target, Y)
-        labels = like_pandas(ys, classes[probabilities.argmax(1)], target.names, same_dtype=True)
-        return labels, like_pandas(ys, probabilities.max(1), target.names)
+        best, confidence = probabilities.argmax(1), probabilities.max(1)
+        if not self.reliable:
+            confidence = np.minimum(confidence, (Y.sum(0) / Y.sum())[best])
+        labels = like_pandas(ys, classes[best], target.names, same_dtype=True)
+        return labels, like_pandas(ys, confidence, target.names)
 
     def transform(self, X: Array) -> np.ndarray:
         """Map source rows, fitted or new, into the target's features. For points only.
@@ -239,9 +245,10 @@ class Matching(Stored):
             With the columns ``source``, ``target``, ``confidence`` and ``given``, which marks the
             pairs of K.
         """
-        if one_to_one and read_count("top", top) > 1:
+        top = _read_rank("top", top)
+        if one_to_one and top > 1:
             raise ValueError("one_to_one=True gives each item one row, so top must be 1.")
-        indices, probabilities = self.candidates(_CHOICES if one_to_one else read_count("top", top))
+        indices, probabilities = self.candidates(_CHOICES if one_to_one else top)
         kept = indices >= 0
         if one_to_one:
             kept &= (self._source.present[self._source.node_of] >= 0.5)[:, None]
@@ -323,7 +330,8 @@ class Matching(Stored):
         held = values.toarray() if scipy.sparse.issparse(values) else np.asarray(values)
         if held.ndim not in (1, 2) or len(held) != len(self._source):
             raise ValueError(
-                f"values must hold values for each of the {len(self._source)} rows, got shape {held.shape}."
+                f"values must hold values for each of the {len(self._source)} rows, got shape "
+                f"{held.shape}."
             )
         columns, partner = held.reshape(len(held), -1), self.T.partner
         copied = columns[partner]
@@ -333,6 +341,11 @@ class Matching(Stored):
             copied[gaps, column] = columns[others[gaps], column]
         copied = copied.reshape(-1, *held.shape[1:])
         return like_pandas(values, copied, self._target.names, same_dtype=True)
+
+
+def _read_rank(name: str, value: Any) -> int:
+    expected = f"a whole number from 1 to {MOST_CANDIDATES}"
+    return int(read_number(name, value, expected, lambda x: x in range(1, MOST_CANDIDATES + 1)))
 
 
 def _name(side: Side, position: int) -> Any:

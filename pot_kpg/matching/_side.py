@@ -49,7 +49,7 @@ class Side(Stored):
         )
 
     def nearest_of(self, known: np.ndarray) -> np.ndarray:
-        """For each node, the nearest along the links of those in a mask; itself if there is none."""
+        """For each node, the nearest along the links of those in a mask, or else itself."""
         nodes = np.arange(len(known))
         if known.all() or not known.any():
             return nodes

@@ -25,7 +25,7 @@ def mean_values(plan: Any, source: Side, target: Side, values: np.ndarray) -> np
 
 
 def likeliest_items(plan: Any, source: Side, target: Side, known: np.ndarray) -> np.ndarray:
-    """For each target item, its likeliest source item among those in a mask; -1 if there is none."""
+    """For each target item, its likeliest source item among those in a mask, or else -1."""
     density = known / source.weights[source.node_of] * source.counts[source.node_of]
     senders = scipy.sparse.csr_array(_senders(plan, source) @ scipy.sparse.diags_array(density))
     reached = senders.sum(1) > 0

@@ -27,7 +27,6 @@ from ._judgement import (
     fits_closely,
     held_out,
     neighbourhood_trust,
-    pair_ranks,
     shows_partners,
 )
 from ._maps import FeatureMap
@@ -85,6 +84,12 @@ class PointAligner(Aligner):
     ) -> None:
         super().__init__(source, target, evidence, rng)
         self._sides = source.components, target.components
+        for name, side in zip(("source", "target"), self._sides, strict=True):
+            if len(side.nodes) == 1 < len(side.node_of):
+                raise ValueError(
+                    f"The rows of {name} are all the same, so nothing tells its items apart. Pass "
+                    "features in which they differ."
+                )
         self._anchors = Anchors(self._sides, evidence)
         self._populations = Populations(self._sides, self._anchors, rng)
         self._smooth: Run | None = None
@@ -103,9 +108,8 @@ class PointAligner(Aligner):
             tried.append(attempt)
             if attempt.proven > _DECISIVE:
                 break
-        best: _Tried | None = max(tried, key=lambda attempt: attempt.proven)
-        if best.proven <= 0:
-            best = self._confirmed(tried, refine)
+        strongest = max(tried, key=lambda attempt: attempt.proven)
+        best = strongest if strongest.proven > 0 else self._confirmed(tried, refine)
         if best is None:
             return self._smooth_run(refine)
         if not self._has_partners(best):  # the sides share a map, but hardly any items
@@ -184,8 +188,8 @@ class PointAligner(Aligner):
         costs = Costs(self._anchors.with_common(cost, plan), alignment, last.state.fit)
         if isinstance(last.cost, SparseCost):
             return replace(self._partial(costs), merit=merit)
-        kept = {"marginals": last.marginals, "price": last.price, "weights": last.weights}
-        return replace(self._fine(costs), merit=merit, **kept)
+        fine = replace(self._fine(costs), weights=last.weights, merit=merit)
+        return replace(fine, marginals=last.marginals, price=last.price)
 
     def is_settled(self, run: Run) -> bool:
         return isinstance(run.round.cost, SparseCost)

@@ -26,9 +26,7 @@ class Fit(NamedTuple):
     """How a fine round aligns the components."""
 
     most_axes: int
-    by_likelihood: bool = (
-        False  # weights an axis by how little noise it has, and not by its correlation
-    )
+    by_likelihood: bool = False  # weights an axis by how little noise it has, not its correlation
     held_out: np.ndarray = np.zeros(0, np.intp)  # the source's nodes that take no part
 
 
@@ -69,7 +67,7 @@ class Anchors:
         self.conflicts = FactoredCost(2 * members[0], members[1].sum(1, keepdims=True) - members[1])
 
     def by_distances(self) -> FactoredCost:
-        """Distances to the keypoints, on the scale of those between them: exact for a rigid copy."""
+        """Distances to the keypoints, on the scale of those between them: exact for a copy."""
         relations = []
         for side, places in zip(self._sides, self.places, strict=True):
             centres = places.T @ side.nodes if places.size else np.zeros_like(side.nodes[:1])
