@@ -44,7 +44,6 @@ def test_the_entropy_is_that_of_the_whole_plan(data):
     assert_allclose(near.value - best.value, 0.01 * divergence, rtol=0.02)
 
 
-@pytest.mark.xfail(strict=True, reason="landmarks factor G to 1e-4 even where each point is a cell")
 def test_few_points_are_not_approximated():
     data = two_views(60, 50)
     near = kpg.solve_sample(*data.args, reg=0.01, method="landmarks")

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import linear_sum_assignment
 
 import pot_kpg as kpg
-from pot_kpg.solvers.exact import _balanced, _shortlist
+from pot_kpg.solvers.exact import _shortlist, _simplex
 
 
 def best_assignment(cost):
@@ -121,7 +121,7 @@ def test_the_shortlist_finds_the_dense_optimum(rng, kind):
 def test_a_poor_shortlist_is_mended_or_given_up(rng, monkeypatch, rounds):
     monkeypatch.setattr(_shortlist, "_FROM", 10)
     monkeypatch.setattr(_shortlist, "_PAIRS_PER_POINT", 1)
-    monkeypatch.setattr(_balanced, "_MAX_ROUNDS", rounds)
+    monkeypatch.setattr(_simplex, "_MAX_ROUNDS", rounds)
     G = rng.random((120, 120))
     G[rng.random(G.shape) < 0.1] = 1e13
     assert_allclose(kpg.kpg_rl([], [], None, G, []), best_assignment(G), atol=1e-14)

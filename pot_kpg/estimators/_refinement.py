@@ -22,9 +22,11 @@ _RELATION_BYTES = 80  # of a row's relation to a keypoint, with its copies
 def require_room_for_refinement(task: Task, options: Options) -> tuple[Options, Options]:
     """Refuse what is too large, before any work. Gives the routes of the rough and final plans."""
     sides, (m, n) = (task.source, task.target), (len(task.source), len(task.target))
-    final = task.route(None, lazy_if_large(*sides, task.model, None, options))
+    final = task.settled_options(None, lazy_if_large(*sides, task.model, None, options))
     rough_task, rough = _guide_alone(task), Options(reg=SMOOTH_REG, tol=_ROUGH_TOL)
-    rough = rough_task.route(None, lazy_if_large(*sides, rough_task.model, None, rough, rough=True))
+    rough = rough_task.settled_options(
+        None, lazy_if_large(*sides, rough_task.model, None, rough, rough=True)
+    )
     graphs = sum(side.bytes_for_neighbours() for side in sides)
     relations = _RELATION_BYTES * len(task.pairs.i) * (m + n)
     remedy = "Use fewer rows, features or keypoints."

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ..base._backends import Output
+from ..base._backends import Array, Output
 from ..base._pairs import Pairs
 from ..base._scalars import read_choice, read_positive, read_sides
 from ..costs._dense import DenseCost
@@ -62,7 +62,7 @@ def dense_guide(source: Geometry, target: Geometry, pairs: Pairs, settings: Guid
     output = Output.of([Rs.logs, Rt.logs])
     Rs, Rt = Rs.sent(output), Rt.sent(output)
     if flat and settings.divergence_name != "callable":
-        return Guide(DenseCost(0 * (Rs.logs[:, :1] + Rt.logs[:, 0]) + 0), doubts)
+        return Guide(DenseCost(_zeros_between(Rs, Rt)), doubts)
     return Guide(DenseCost(settings.divergence.dense(Rs, Rt), "G"), doubts)
 
 
@@ -74,6 +74,12 @@ def factored_guide(
     if flat:
         return Guide(FactoredCost.zeros((len(source), len(target))), doubts)
     return Guide(settings.divergence.factored(Rs, Rt, options), doubts)
+
+
+def _zeros_between(source: Relations, target: Relations) -> Array:
+    """An m x n matrix of zeros in the relations' backend, through which a gradient of 0 flows."""
+    signed_zeros = 0 * (source.logs[:, :1] + target.logs[:, 0])
+    return signed_zeros + 0  # turns -0.0 into 0.0
 
 
 def _relations(

@@ -36,8 +36,8 @@ class Task:
     model: Model
     mask: np.ndarray | None = None
 
-    def route(self, guide: GuideSettings | None, options: Options) -> Options:
-        """The settled options. It raises at once what the solve would refuse later."""
+    def settled_options(self, guide: GuideSettings | None, options: Options) -> Options:
+        """With the route chosen. It raises at once what the solve would refuse later."""
         count, masked = len(self.pairs.i), self.mask is not None
         options = choose_route(self.source, self.target, count, self.model, guide, options, masked)
         if self.model.name == "kp":
@@ -50,7 +50,7 @@ def solve_with_relations(
 ) -> Outcome:
     """With the guide that compares relations to the keypoints."""
     needed = len(task.pairs.i) or task.model.name == "rl"
-    options = task.route(settings if needed else None, options)
+    options = task.settled_options(settings if needed else None, options)
     if not needed:
         guide = factors_as_guide(FactoredCost.zeros((len(task.source), len(task.target))), options)
     elif options.lazy:
@@ -68,7 +68,7 @@ def factors_as_guide(G: FactoredCost, options: Options, doubts: tuple[str, ...] 
 
 
 def solve_guided(task: Task, guide: Guide, options: Options, output: Output = ON_HOST) -> Outcome:
-    """For a guide whose maximum is 1, and options that `Task.route` has settled."""
+    """For a guide whose maximum is 1, and options that `Task.settled_options` has settled."""
     model, costs, structures = task.model, [Term.of("G", guide.G)], []
     if model.name == "kp":
         measure = factored_distances if options.lazy else dense_distances
@@ -83,7 +83,8 @@ def solve_guided(task: Task, guide: Guide, options: Options, output: Output = ON
         task.weights, task.pairs, costs, structures, masks, output, guide.doubts
     )
     outcome = minimise(constraints_of(problem, model), options)
-    if options.lazy and not (options.reg or options.passes.sampled) and not _is_resolved(outcome):
+    claims_optimum = not options.reg and options.method != "landmarks"
+    if options.lazy and claims_optimum and not _is_resolved(outcome):
         failure = (
             f"The plan may not be optimal: its costs differ by less than {_RESOLUTION:g} of the "
             "largest, which a lazy cost cannot resolve. Remove the outliers, or use lazy=False."

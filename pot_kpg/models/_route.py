@@ -20,14 +20,14 @@ from ..guide._guide import GuideSettings
 from ..problem._model import Model
 from ..problem._options import Options
 from ..problem._problem import Problem
-from ..solvers._landmarks import CELLS
+from ..solvers._landmarks import CELLS, is_small
 from ..solvers.pot._sinkhorn import SINKHORN_METHODS
 
-_ONE_BLOCK = 2**18  # pairs, up to which factors are simply multiplied out
 _DENSE_UP_TO = 2**25  # pairs; where the route is left to the package, more go block by block
 _DENSE_BYTES = 80  # of a pair, that such a dense route needs with its last plan
 _AUTOMATIC_TOL = 1e-4  # of a lazy route that the caller did not ask for
 _LANDMARK_ACCURACY = 1e-4  # of G, far below the error that the cells make
+_GUIDE_ACCURACIES = 1e-12, 1e-5  # of any other factored G: a finer one has more columns
 _LAZY_POINT_BYTES = 5500  # of the samples, shortlists and vectors that a lazy solver holds
 _LANDMARK_POINT_BYTES = 400
 _GPU_BLOCK_BYTES = 32  # of an entry of a block, with the copies that draw a sample from it
@@ -93,7 +93,6 @@ def choose_route(
 
     `guide` is None where G is given as factors, or is not needed.
     """
-    (m, n), sampled = (len(source), len(target)), options.method == "landmarks"
     if options.lazy and (obstacle := _obstacle(source, model, guide, options, masked)):
         raise ValueError(
             "{} needs whole matrices, so it has no lazy form. Use {}, or lazy=False.".format(
@@ -102,18 +101,17 @@ def choose_route(
         )
     options = choose_method(options, model.balanced, model.name == "gw")
     _require_room(source, target, count, model, guide, options)
-    if not options.lazy:
-        return options
+    return _with_accuracy(options, (len(source), len(target))) if options.lazy else options
+
+
+def _with_accuracy(options: Options, shape: tuple[int, int]) -> Options:
+    """How exact a lazy route's G and maxima must be. Cells of several points make larger errors."""
+    if options.method == "landmarks" and not is_small(shape, options):
+        passes = replace(options.passes, sampled=True)
+        return replace(options, passes=passes, guide_accuracy=_LANDMARK_ACCURACY)
     # An error e in G changes an entry of the plan by e / reg.
-    accuracy = _LANDMARK_ACCURACY if sampled else np.clip(options.tol * options.reg, 1e-12, 1e-5)
-    # Few points have a cell each, so that landmarks solve their problem as it is.
-    few = m * n <= _ONE_BLOCK and max(m, n) <= CELLS and options.device == HOST
-    return replace(
-        options,
-        method="landmarks" if few else options.method,
-        passes=replace(options.passes, sampled=sampled),
-        guide_accuracy=float(accuracy),
-    )
+    accuracy = np.clip(options.tol * options.reg, *_GUIDE_ACCURACIES)
+    return replace(options, guide_accuracy=float(accuracy))
 
 
 def lazy_if_large(

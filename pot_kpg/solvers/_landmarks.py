@@ -4,6 +4,7 @@ The plan is the best one in which each point sends the same shares as the others
 meets the marginals as exactly as the cells' plan does.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -13,6 +14,7 @@ import scipy.sparse
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
+from ..base._devices import HOST
 from ..base._limits import SOLVER_COPIES, require_dense
 from ..base._threads import GLOBAL_STATE, ignoring
 from ..costs._dense import DenseCost
@@ -27,6 +29,12 @@ from ._solution import Solution
 
 CELLS = 3000  # a side
 _POINTS_PER_CELL = 16  # that k-means learns from
+_ONE_BLOCK = 2**18  # pairs, up to which multiplying factors out is quicker than any pass
+
+
+def is_small(shape: tuple[int, int], options: Options) -> bool:
+    """Whether a lazy problem is best solved with a cell for each point, and so as it is."""
+    return math.prod(shape) <= _ONE_BLOCK and max(shape) <= CELLS and options.device == HOST
 
 
 def solve_on_landmarks(
@@ -41,7 +49,7 @@ def solve_on_landmarks(
     target = Cells(cost.T, _cluster(cost.T), columns, options.reg)
     shape = len(source.factor), len(target.factor)
     require_dense("Transport between the cells", shape, SOLVER_COPIES - 1, "Use fewer rows.")
-    here = replace(options, method="auto", passes=Passes(verbose=options.verbose))
+    here = replace(options, method="auto", lazy=False, passes=Passes(verbose=options.verbose))
     found = solve(DenseCost(source.cost_to(target)), source.marginal, target.marginal, here)
     plan = LazyPlan.of(
         found.plan if options.reg else SparsePlan(scipy.sparse.csr_array(found.plan.matrix))

@@ -8,11 +8,11 @@ import numpy as np
 
 from ..costs._cost import Cost
 from ..problem._options import Options
-from ._landmarks import solve_on_landmarks
+from ._landmarks import is_small, solve_on_landmarks
 from ._marginals import Marginal
 from ._solution import Solution
 from .entropic._sinkhorn import solve_entropic
-from .exact._partial import solve_exact_partial
+from .exact._simplex import solve_exact
 from .exact._unbalanced import solve_exact_unbalanced
 from .pot._sinkhorn import SINKHORN_METHODS, sinkhorn_by_pot
 
@@ -25,7 +25,7 @@ def solve_linear(cost: Cost, rows: Marginal, columns: Marginal, options: Options
 
     It may overwrite the cost.
     """
-    if options.method == "landmarks":
+    if options.method == "landmarks" or (options.lazy and is_small(cost.shape, options)):
         found = solve_on_landmarks(cost, rows, columns, options, solve_linear)
     elif options.method in SINKHORN_METHODS:
         found = sinkhorn_by_pot(rows.weights, columns.weights, cost.toarray(), options)
@@ -34,7 +34,7 @@ def solve_linear(cost: Cost, rows: Marginal, columns: Marginal, options: Options
     elif rows.penalty or columns.penalty:
         found = solve_exact_unbalanced(cost, rows, columns, options)
     else:
-        found = solve_exact_partial(cost, rows, columns, options)
+        found = solve_exact(cost, rows, columns, options)
     sent, received = found.plan.sum(1), found.plan.sum(0)
     if not np.isfinite(sent.sum() + found.err):
         raise FloatingPointError(

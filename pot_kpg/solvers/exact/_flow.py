@@ -6,7 +6,8 @@ import numpy as np
 
 from ...costs._dense import DenseCost
 from ...problem._options import Options
-from ._balanced import solve_exact
+from .._marginals import Fixed
+from ._simplex import solve_exact
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,8 @@ def unmasked_flow(a: np.ndarray, b: np.ndarray, slack: float) -> Flow:
 
 
 def _solve_padded(a: np.ndarray, b: np.ndarray, cost: np.ndarray) -> np.ndarray:
-    weights = np.append(a, b.sum()), np.append(b, a.sum())
-    return solve_exact(*weights, DenseCost(cost), Options()).plan.toarray()
+    rows, columns = Fixed(np.append(a, b.sum())), Fixed(np.append(b, a.sum()))
+    return solve_exact(DenseCost(cost), rows, columns, Options()).plan.toarray()
 
 
 def _competitors(short: np.ndarray, allowed: np.ndarray, used: np.ndarray) -> np.ndarray:

@@ -10,11 +10,11 @@ import numpy as np
 
 from ...costs._cost import Cost
 from ...problem._options import Options
-from .._marginals import Marginal
+from .._marginals import Fixed, Marginal
 from .._solution import Solution
 from ..entropic._duality import stages_with_gaps
 from ..entropic._sinkhorn import Sinkhorn
-from ._balanced import solve_exact
+from ._simplex import solve_exact
 
 
 def solve_exact_unbalanced(
@@ -40,7 +40,7 @@ def solve_exact_unbalanced(
     assert best is not None
     sent, received = best.plan.sum(1), best.plan.sum(0)
     i, j = np.flatnonzero(sent), np.flatnonzero(received)
-    joined = solve_exact(sent[i], received[j], cost.take(i, j), Options())
+    joined = solve_exact(cost.take(i, j), Fixed(sent[i]), Fixed(received[j]), Options())
     return replace(best, plan=joined.plan.embedded(i, j, cost.shape))
 
 

@@ -1,4 +1,4 @@
-"""Exact balanced transport with forbidden pairs, on ``ot.emd``.
+"""Exact balanced and partial transport with forbidden pairs, on ``ot.emd``.
 
 ``ot.emd`` is right only for unit mass and finite costs in about [0, 1]. It resolves costs to
 about 1e-14 of their range for each point, and it has no mask on dense input.
@@ -12,10 +12,12 @@ import numpy as np
 
 from ...costs._cost import Cost
 from ...costs._dense import DenseCost, reduce_cost
-from ...plans._matrix import DensePlan, MatrixPlan
+from ...plans._matrix import DensePlan, MatrixPlan, plan_of
 from ...problem._options import Options, Potentials
+from .._marginals import Marginal
 from .._solution import Solution, marginal_error
 from ..pot._emd import network_simplex
+from ._dummies import with_dummies
 from ._shortlist import on_shortlist, suits_shortlist
 
 _ROUNDING = 1e-11  # of the total mass
@@ -23,17 +25,20 @@ _MAX_ROUNDS = 16  # of a shortlist, after which the dense solver is the better b
 _MAX_REFINEMENTS = 40  # each gains at least seven of float64's 308 decimal orders
 
 
-def solve_exact(a: np.ndarray, b: np.ndarray, cost: Cost, options: Options) -> Solution:
-    """Minimise ``<plan, cost>``. The totals must agree, and a plan must exist on the allowed pairs.
+def solve_exact(cost: Cost, rows: Marginal, columns: Marginal, options: Options) -> Solution:
+    """Minimise ``<plan, cost>`` between fixed or capped marginals, which must admit a plan.
 
     A dense cost is overwritten.
     """
-    solution = _solve(cost, a, b, options)
+    m, n = cost.shape
+    cost, a, b, start = with_dummies(cost, rows, columns, options.start)
+    solution = _solve(cost, a, b, replace(options, start=start))
     err = marginal_error(solution.plan, a, b)
     if not err <= _ROUNDING:
         raise RuntimeError(f"ot.emd returned a plan whose marginals are off by {err:.1e}.")
     options.report(f"network simplex: optimal, marginal error {err:.1e}")
-    return replace(solution, err=err)
+    plan = solution.plan if cost.shape == (m, n) else plan_of(solution.plan.matrix[:m, :n])
+    return replace(solution, plan=plan, u=solution.u[:m], v=solution.v[:n], err=err)
 
 
 @singledispatch
