@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 from sklearn.base import clone
 from sklearn.metrics import pairwise_distances_argmin
@@ -15,7 +16,8 @@ from .base._labels import Labels, read_labels
 from .base._names import Names, aligned, aligned_features, feature_names, row_names
 from .base._pairs import read_pairs
 from .base._scalars import read_count
-from .base._threads import GLOBAL_STATE
+from .base._threads import GLOBAL_STATE, ignoring
+from .estimators._proportions import ProportionsWarning
 from .models._barycentric import read_any_plan
 from .models._result import operands
 from .plans._barycentres import barycentres
@@ -171,7 +173,8 @@ def holdout_error(transport: Any, Xs: Array, Xt: Array, K: Array, *, cv: int = 5
     Xs, Xt, K
         As in its `fit`.
     cv : int
-        The number of folds, each of which holds out some pairs of K.
+        The number of folds, each of which holds out some pairs of K. Pairs that share an item
+        are held out together.
 
     Returns
     -------
@@ -187,13 +190,20 @@ def holdout_error(transport: Any, Xs: Array, Xt: Array, K: Array, *, cv: int = 5
     True
     """
     source, target = read_points("Xs", Xs), read_finite("Xt", Xt)
-    pairs = np.column_stack(read_pairs(K, (source.shape[0], len(target))))
-    if len(pairs) < 4 or read_count("cv", cv) < 2:
-        raise ValueError(f"It takes 4 pairs and 2 folds, but K has {len(pairs)} and cv is {cv}.")
-    pairs = pairs[pairs[:, 0].argsort()]
+    given = read_pairs(K, (source.shape[0], len(target)), repeats=True)
+    pairs = np.unique(np.column_stack(given), axis=0)
+    shares_an_item = (pairs[:, None] == pairs).any(2)
+    count, groups = connected_components(shares_an_item, directed=False)
+    if count < 4 or read_count("cv", cv) < 2:
+        raise ValueError(
+            f"It takes 4 pairs and 2 folds, but K has {count} and cv is {cv}. Pairs that share an "
+            "item count as one."
+        )
     errors = np.full(len(pairs), 0.5)
-    for kept, held in KFold(min(cv, len(pairs)), shuffle=True, random_state=0).split(pairs):
-        fitted = clone(transport).fit(Xs=source, Xt=target, K=pairs[kept])
+    for _, fold in KFold(min(cv, count), shuffle=True, random_state=0).split(np.arange(count)):
+        held = np.flatnonzero(np.isin(groups, fold))
+        with ignoring(ProportionsWarning):  # a fold may hold all the pairs of a population
+            fitted = clone(transport).fit(Xs=source, Xt=target, K=np.delete(pairs, held, axis=0))
         images = np.asarray(fitted.transform(source))  # `set_output` may make it a frame
         images = images[pairs[held, 0]]
         moved = ~np.isnan(images).any(1)

@@ -78,6 +78,7 @@ def test_scikit_learns_global_output_changes_no_answer():
         assert_allclose(answer, expected)
 
 
+@pytest.mark.filterwarnings("ignore:Xs and Xt seem to hold")  # these weights favour a class
 @pytest.mark.parametrize("known", [{"K": D.K, "a": 1 + D.ys}, {"yt": Y}], ids=["pairs", "labels"])
 def test_the_target_is_routed_to_the_transport(known):
     expected = KeypointTransport().fit(scale(D.Xs), D.ys, D.Xt, **known).coupling_

@@ -16,11 +16,17 @@ class Pairs(NamedTuple):
     i: np.ndarray
     j: np.ndarray
 
+    def distinct(self) -> "Pairs":
+        """Without the pairs that repeat an earlier one."""
+        first = np.sort(np.unique(np.column_stack(self), axis=0, return_index=True)[1])
+        return Pairs(self.i[first], self.j[first])
+
 
 NO_PAIRS = Pairs(np.zeros(0, np.intp), np.zeros(0, np.intp))
 
 
-def read_pairs(K: Array, shape: tuple[int, ...]) -> Pairs:
+def read_pairs(K: Array, shape: tuple[int, ...], repeats: bool = False) -> Pairs:
+    """With `repeats` an item may stand in several pairs."""
     expected = "K must be a list of (source, target) index pairs or a (U, 2) array"
     try:
         pairs = to_host("K", list(K) if isinstance(K, Iterator | Set) else K)
@@ -42,6 +48,8 @@ def read_pairs(K: Array, shape: tuple[int, ...]) -> Pairs:
                 f"K has the keypoint pair {show(number)}, but a {side} index must be a whole "
                 f"number in the range 0 to {size - 1}."
             )
+        if repeats:
+            continue
         order = np.argsort(indices, kind="stable")
         for place in np.flatnonzero(np.diff(indices[order]) == 0):
             first, second = order[place : place + 2]

@@ -14,7 +14,9 @@ from ..models._outcome import Outcome
 from ..models._route import lazy_if_large
 from ..problem._weights import Weights
 from ._centres import ClassCentres, require_centres
+from ._copies import Copies
 from ._propagation import classify
+from ._proportions import size_free_guide
 from ._refinement import Refinement, require_room_for_refinement
 from ._settings import Settings
 
@@ -23,15 +25,22 @@ _LEARNED, _LEARNED_WITH_LABELS = 0.8, 0.5  # the learned cost's weight beside th
 
 def couple_by_pairs(
     source: Points, target: Points, pairs: Pairs, weights: Weights, settings: Settings
-) -> Outcome:
-    task = Task(source, target, pairs, weights, settings.model)
+) -> tuple[Outcome, Copies]:
+    """The plan has each side's rows, and then the copies of those in several pairs."""
+    copies = Copies(pairs, weights)
+    task = Task(*copies.extended(source, target), copies.pairs, copies.weights, settings.model)
     if not settings.refines or not len(pairs.i):
-        return _by_relations(task, settings)
+        return _by_relations(task, settings), copies
     refinement = Refinement(task, settings.options)
-    G = diffusion_guide(
-        source.neighbours.relation_to(pairs.i), target.neighbours.relation_to(pairs.j)
-    )
-    return refinement.run(G, (source.basis, target.basis), _LEARNED, _doubts(source, target, pairs))
+    first, second = source.neighbours, target.neighbours
+    if settings.model.strengths is None:
+        G = diffusion_guide(first.relation_to(pairs.i), second.relation_to(pairs.j))
+    else:
+        G = size_free_guide((first, second), (first.seeds(pairs.i), second.seeds(pairs.j)))
+        G = G.take(first.node_of, second.node_of)
+    bases = source.basis[copies.rows[0]], target.basis[copies.rows[1]]
+    doubts = _doubts(source, target, pairs)
+    return refinement.run(G.take(*copies.rows), bases, _LEARNED, doubts), copies
 
 
 def couple_by_labels(

@@ -81,7 +81,8 @@ def audit_keypoints(Xs: Array, Xt: Array, K: Array) -> np.ndarray:
     Xs, Xt : array-like or sparse matrix, shapes (m, d) and (n, e)
         The two data sets.
     K : array-like, shape (U, 2)
-        Keypoint pairs (source index, target index).
+        Keypoint pairs (source index, target index). Pairs that share an item do not judge each
+        other.
 
     Returns
     -------
@@ -95,11 +96,17 @@ def audit_keypoints(Xs: Array, Xt: Array, K: Array) -> np.ndarray:
     0
     """
     sides = [read_table("Xs", Xs), read_table("Xt", Xt)]
-    pairs = read_pairs(K, (len(sides[0]), len(sides[1])))
+    pairs = read_pairs(K, (len(sides[0]), len(sides[1])), repeats=True)
     count = len(pairs[0])
     if count < 5:
         raise ValueError(f"K has {count} pairs, but a pair is judged by at least four others.")
     require_propagation(sides, count)
+    judges = np.not_equal.outer(pairs.i, pairs.i) & np.not_equal.outer(pairs.j, pairs.j)
+    if (fewest := judges.sum(1).min()) < 4:
+        raise ValueError(
+            f"A pair is judged by at least four others that share no item with it, but one pair "
+            f"of K has only {fewest} such. Add pairs of other items."
+        )
     for doubt in (*identical_rows(sides[0]), *identical_rows(sides[1])):
         warn(doubt)
     profiles = [
@@ -107,7 +114,7 @@ def audit_keypoints(Xs: Array, Xt: Array, K: Array) -> np.ndarray:
     ]
     trust = np.ones(count)
     for _ in range(5):
-        weights = trust * (1 - np.eye(count))
+        weights = trust * judges
         weights /= weights.sum(1, keepdims=True)
         first, second = (
             unit_rows((C - (weights * C).sum(1, keepdims=True)) * np.sqrt(weights))

@@ -59,6 +59,8 @@ class Refinement:
             plan = solve_guided(
                 self._rough_task, factors_as_guide(cost, options), options
             ).found.plan
+            if self._task.model.strengths is not None:
+                weights = plan.sum(1), plan.sum(0)  # only what both sides share has one centre
             cost = turned_cost(bases, weights, plan, G, share=1 - learned)
             del plan  # before the next takes its room
         return solve_guided(self._task, factors_as_guide(cost, self._final, doubts), self._final)

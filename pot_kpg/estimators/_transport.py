@@ -24,6 +24,7 @@ from ..models._result import operands
 from ..plans._barycentres import barycentres
 from ..problem._weights import Weights, read_weight_pair
 from ._coupling import couple_by_labels, couple_by_pairs
+from ._proportions import ProportionsWarning, marks_of_pairs, unlike_proportions
 from ._settings import read_settings
 
 
@@ -39,8 +40,12 @@ class KeypointTransport(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixi
     ----------
     relation : {"diffusion", "softmax"}
         ``"softmax"`` is the paper's relation, without refinement.
-    model, alpha, mass, unbalanced
+    model, alpha, mass
         As in :func:`solve_sample`.
+    unbalanced : float or (float, float), optional
+        The penalty on the marginals, as in :func:`solve_sample`. 0.03 suits populations that differ
+        in size between the sides. Without it or `mass` the plan keeps the marginals, and `fit`
+        warns if the keypoints contradict them.
     reg : float, "auto" or None
         Entropic regularisation; None is exact. ``"auto"`` is 0.025, and 0.005 with ``"softmax"``.
     rho, divergence
@@ -114,7 +119,8 @@ class KeypointTransport(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixi
             Classes, with -1 on unlabelled rows. Each labelled target row is paired with its class's
             source centre, and gets its mass from that class's rows.
         K : array-like, shape (U, 2), optional
-            Keypoint pairs (source position, target position), in place of yt.
+            Keypoint pairs (source position, target position), in place of yt. An item may stand in
+            several, which then share its weight equally.
         a, b : array-like, optional
             Sample weights. Each is scaled to a total of 1.
 
@@ -141,19 +147,25 @@ class KeypointTransport(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixi
             self.unbalanced,
         )
         if K is not None:
-            outcome = couple_by_pairs(source, target, read_pairs(K, shape), weights, settings)
-            plan = outcome.found.plan
+            pairs = read_pairs(K, shape, repeats=True).distinct()
+            outcome, copies = couple_by_pairs(source, target, pairs, weights, settings)
+            plan = copies.handed_back(outcome.found.plan)
+            marks = marks_of_pairs((source.neighbours, target.neighbours), pairs)
         else:
             Ys, classes = read_classes("ys", ys, len(source), source.names)
             Yt, _ = read_labels("yt", yt, len(target), target.names).one_hot(classes)
             outcome, centres = couple_by_labels(source, target, Ys, Yt, weights, settings)
-            plan = centres.handed_back(outcome.found.plan)
+            plan, marks = centres.handed_back(outcome.found.plan), [Ys > 0, Yt > 0]
             for doubt in centres.doubts:
                 warn(doubt)
         warn_of(outcome)
+        graphs = source.neighbours, target.neighbours
+        if settings.model.balanced:
+            for doubt in unlike_proportions(graphs, marks, weights):
+                warn(doubt, ProportionsWarning)
         self.coupling_ = plan if outcome.options.lazy else plan.toarray()
         self.xs_, self.xt_ = source.rows.copy(), target.rows.copy()
-        self._graphs, self._target_columns = (source.neighbours, target.neighbours), _columns(Xt)
+        self._graphs, self._target_columns = graphs, _columns(Xt)
         self._names = names
         return self
 
