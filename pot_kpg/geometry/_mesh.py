@@ -18,7 +18,11 @@ from ._geometry import Geometry
 from ._mesh_repair import area_vectors, bridges_between, edge_matrix, half_edges, orient, weld
 
 MOST_MODES = 100  # more give detail, and cost time
+_LEAST_GAP = 0.2  # of the mean gap between eigenvalues: nearer ones count as repeated
 _BODY_GAP = 0.1  # at unit area: nearer components are one broken body, and farther ones move apart
+_DEBRIS = 0.02  # of the area: a smaller body is held by its neighbour, and gets no modes of its own
+_LOOSE = 1e-3  # the stiffness between larger bodies, which must not bend each other's modes
+_FLAT_SIGNATURE = 0.01  # the variance below which a signature fades, as on a sphere it is noise
 _SIGNATURE_TIMES = (0.005, 0.02, 0.08)  # at unit area: from a hand to a limb
 _BRACKET_TIME = 0.006  # of the diffusion that smooths a bracket
 
@@ -84,11 +88,12 @@ class Surface(Geometry):
 class SurfaceNodes:
     """A mesh that is welded, wound outward, connected and scaled to unit area.
 
-    Its methods count in welded nodes. `node_of` and `vertex_of` translate from and to vertices.
+    Its methods count in welded nodes. `node_of` and `vertex_of` translate from and to vertices,
+    of which those in `unused` are on no face. Components that nearly touch have the same `body`.
     """
 
     def __init__(self, vertices: np.ndarray, faces: np.ndarray) -> None:
-        points, faces, self.node_of, self.vertex_of = weld(vertices, faces)
+        points, faces, self.node_of, self.vertex_of, self.unused = weld(vertices, faces)
         n, area = len(points), np.linalg.norm(area_vectors(points, faces), axis=1)
         if not area.sum() > 0:
             raise ValueError(
@@ -101,11 +106,16 @@ class SurfaceNodes:
         length = np.linalg.norm(points[i] - points[j], axis=1)
         spacing = np.median(length)
         p, q = bridges_between(points, i, j, spacing / 2)
+        near = np.linalg.norm(points[p] - points[q], axis=1) < _BODY_GAP
+        joined = edge_matrix(np.r_[i, p[near]], np.r_[j, q[near]], n)
+        self.body = connected_components(joined, directed=False)[1]
+        large = (np.bincount(self.body[i], area / 3) > _DEBRIS)[self.body]
+        holds = np.where(large[p] & large[q] & (self.body[p] != self.body[q]), _LOOSE, 1)
 
         # A floor on the area scales a sliver's whole stiffness, which stays positive semidefinite.
         area = np.maximum(area, 1e-3 * np.repeat(length.reshape(-1, 3).max(1), 3) ** 2)
         cotangents = ((points[i] - points[k]) * (points[j] - points[k])).sum(1) / (2 * area)
-        stiffness = edge_matrix(np.r_[i, p], np.r_[j, q], n, np.r_[cotangents, np.ones(len(p))] / 2)
+        stiffness = edge_matrix(np.r_[i, p], np.r_[j, q], n, np.r_[cotangents, holds] / 2)
         mass = np.maximum(np.bincount(i, area / 3, n), 1e-4 / n)
         self.mass = (mass / mass.sum()).astype(np.float32)
         self._eigenvalues, self._modes = _spectrum(stiffness + stiffness.T, mass, MOST_MODES + 1)
@@ -114,15 +124,16 @@ class SurfaceNodes:
         length = np.linalg.norm(points[sides.row] - points[sides.col], axis=1)
         bridges = spacing * edge_matrix(np.r_[p, q], np.r_[q, p], n).sign()
         self.edges = edge_matrix(sides.row, sides.col, n, length).maximum(bridges)
-        near = np.linalg.norm(points[p] - points[q], axis=1) < _BODY_GAP
-        joined = edge_matrix(np.r_[i, p[near]], np.r_[j, q[near]], n)
-        self._body = connected_components(joined, directed=False)[1]
         self._incidence = listed(1, i, np.arange(len(i)) // 3, (n, len(faces)))
 
     def modes(self, rank: int) -> np.ndarray:
-        """Up to `rank` Laplace-Beltrami modes: all of a repeated eigenvalue's, or none."""
-        if rank < len(self._eigenvalues):
-            rank = int(np.searchsorted(self._eigenvalues, self._eigenvalues[rank] * (1 - 1e-4)))
+        """Up to `rank` Laplace-Beltrami modes: all of a nearly repeated eigenvalue's, or none.
+
+        Some of them alone would span other functions on each side.
+        """
+        values = self._eigenvalues
+        while 1 < rank < len(values) and values[rank - 1] > values[rank] * (1 - _LEAST_GAP / rank):
+            rank -= 1
         return self._modes[:, :rank]
 
     def distance(self, nodes: Any, limit: float = np.inf) -> np.ndarray:
@@ -131,7 +142,7 @@ class SurfaceNodes:
 
     def distance_in_body(self, nodes: Any) -> np.ndarray:
         """The same, but constant on other bodies, which may have moved on their own."""
-        distance, reached = self.distance(nodes), np.isin(self._body, self._body[nodes])
+        distance, reached = self.distance(nodes), np.isin(self.body, self.body[nodes])
         return np.where(reached, distance, distance[reached].max())
 
     def farthest(self, seeds: Any, count: int, among: np.ndarray) -> np.ndarray:
@@ -157,16 +168,16 @@ class SurfaceNodes:
         decay = np.exp(-time * self._eigenvalues[: modes.shape[1], None]).astype(np.float32)
         return modes @ (decay * (modes.T @ (self.mass[:, None] * values)))
 
-    def standardised(self, values: np.ndarray) -> np.ndarray:
-        """Functions of mean 0 whose variances sum to 1, unless they are constant."""
+    def standardised(self, values: np.ndarray, floor: float = 1e-8) -> np.ndarray:
+        """Functions of mean 0 whose variances sum to 1, unless they are as small as the floor."""
         values = values - self.mass @ values
-        return (values / np.sqrt(self.mass @ (values**2).sum(1) + 1e-8)).astype(np.float32)
+        return (values / np.sqrt(self.mass @ (values**2).sum(1) + floor)).astype(np.float32)
 
     def signature(self) -> np.ndarray:
         """The log heat kernel signature (Sun et al., 2009): high on thin parts, in any pose."""
         modes = self.modes(MOST_MODES)
         decay = np.exp(-np.outer(self._eigenvalues[: modes.shape[1]], _SIGNATURE_TIMES))
-        return self.standardised(np.log(modes**2 @ decay))
+        return self.standardised(np.log(modes**2 @ decay), _FLAT_SIGNATURE)
 
     def brackets(self, values: np.ndarray) -> np.ndarray:
         """``normal · (grad f x grad g)`` for each two functions, smoothed. A mirror negates it."""

@@ -29,7 +29,8 @@ def area_vectors(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
 def weld(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, ...]:
     """Merge coincident vertices, and drop repeated or collapsed faces and unused vertices.
 
-    Returns the points, their faces, each vertex's nearest point and each point's own vertex.
+    Returns the points, their faces, each vertex's nearest point, each point's own vertex, and the
+    vertices that lie on no point.
     """
     used = np.unique(faces)
     distinct, first = np.unique(vertices[used], axis=0, return_index=True)
@@ -41,11 +42,12 @@ def weld(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, ...]:
         edge_matrix(close[:, 0], close[:, 1], len(distinct)), directed=False
     )[1]
     vertex_of = used[first[np.unique(group, return_index=True)[1]]]
-    point_of = group[tree.query(vertices)[1]].astype(np.intp)
+    gap, nearest = tree.query(vertices)
+    point_of = group[nearest].astype(np.intp)
     faces = point_of[faces]
     faces = faces[(faces != np.roll(faces, 1, axis=1)).all(1)]
     faces = faces[np.unique(np.sort(faces, axis=1), axis=0, return_index=True)[1]]
-    return vertices[vertex_of], faces, point_of, vertex_of
+    return vertices[vertex_of], faces, point_of, vertex_of, np.flatnonzero(gap > tolerance)
 
 
 def orient(points: np.ndarray, faces: np.ndarray) -> np.ndarray:

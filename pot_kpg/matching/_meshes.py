@@ -4,23 +4,24 @@ That follows ZoomOut (Melzi et al., 2019). Each term of a cost has unit variance
 weighted.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+import scipy.sparse
 
 from ..base._arrays import to_host
-from ..base._entries import minima
+from ..base._entries import entries
 from ..base._limits import require_memory
 from ..geometry._distances import distance_factors
 from ..geometry._mesh import MOST_MODES, Surface
-from ..solvers._marginals import Fixed, Penalised
+from ..solvers._marginals import AtMost, Fixed, Marginal, Penalised
 from ._aligner import Aligner, Findings, Refine, Run, Stage, require_pairs_within
 from ._evidence import Evidence
+from ._mesh_findings import mesh_findings
 from ._ranking import MOST_CANDIDATES
-from ._side import Side
 from ._transport import Round, RoundPlan
 
 _MOST_PAIRS = 4e10  # 200,000 vertices a side
@@ -34,8 +35,13 @@ _FIRST_REG = 0.02  # lower trusts a first cost more
 _REG_PER_RESIDUAL = 0.15  # lower sharpens the plan sooner, and keeps its errors
 _PENALTY = 15  # on the target's marginal, over reg: lower lets areas differ, but leaves gaps
 _MIRROR_HANDICAP = 1.05  # how much better a mirror image must fit than the shape as it is
+_PART = 0.1, 0.85  # the shares of the other's area, by the landmarks, at which a side may be a part
+_PART_SLACK = 1.1  # times its area, that a whole may receive: the landmarks give the scale roughly
+_WHOLE = 1.0, 1.0
+_FEATURE_TIME = 0.002  # of the diffusion of common features: longer removes noise, and detail
 _MOST_LANDMARKS = 32  # pairs in the guide; each costs a search along the edges
 _SAMPLE = 800  # nodes in a coarse round: several for each mode, and time grows as the square
+_TILT = 0.1  # the most mass that a pair gains for a low cost: more would undo the marginals
 _MISS = 0.15  # at unit area: a pair this far from the match is as likely wrong as right
 _NEAR_COPY = 0.01  # the misfit below which the guide is exact too, and more fine rounds pay
 _MOST_MISFIT = 0.2  # a gorilla on a woman has 0.16, and a match torn by random pairs 0.2 or more
@@ -44,6 +50,7 @@ _COARSE = [Stage(resolution) for resolution in np.linspace(0, 1, 14)]
 _FINE = Stage(1, rounds=8, patience=1, gain=1.11, merits=(1 / _NEAR_COPY, 5e4))
 
 _Features: TypeAlias = tuple[np.ndarray, np.ndarray]  # whose squared distance is a cost
+_Term: TypeAlias = tuple[float, _Features]  # with its weight
 
 
 class _Reading(NamedTuple):
@@ -51,6 +58,7 @@ class _Reading(NamedTuple):
 
     guide: _Features
     mirrored: bool
+    shares: tuple[float, float]  # of each side's area, that the other side has too
 
 
 class MeshAligner(Aligner):
@@ -101,7 +109,7 @@ class MeshAligner(Aligner):
     def next_round(self, last: Round, plan: RoundPlan, stage: Stage, step: int) -> Round:
         (S, T), reading = self._sides, last.state
         rank = round(_FIRST_RANK * (self._rank / _FIRST_RANK) ** stage.resolution)
-        x, y, correlations = self._align(plan, rank)
+        x, y, correlations = self._align(plan, rank, reading)
         # The source, laid smoothly on the target, must face the way that the target does.
         shape = T.smooth(T.points, rank=rank)
         facing = (
@@ -122,11 +130,11 @@ class MeshAligner(Aligner):
             )
         # Fixed marginals, or a copy's boundary stays drawn in by a vertex.
         whole = _round(features, reg, (S.mass.astype(float), T.mass.astype(float)), reading)
-        return replace(whole, marginals=(Fixed, Fixed))
+        return replace(whole, marginals=(Fixed, Fixed)) if reading.shares == _WHOLE else whole
 
     def merit(self, round_: Round, plan: RoundPlan) -> float:
         """One over the misfit, which is 0 for an isometry and near 1 for a random plan."""
-        misfit = max(1 - self._align(plan, self._rank)[2].mean(), 0) + 1e-5
+        misfit = max(1 - self._align(plan, self._rank, round_.state, square=True)[2].mean(), 0) + 1e-5
         return 1 / misfit / (_MIRROR_HANDICAP if round_.state.mirrored else 1)
 
     def trust(self, run: Run, pairs: np.ndarray) -> np.ndarray:
@@ -140,10 +148,7 @@ class MeshAligner(Aligner):
 
     def conclude(self, run: Run, trust: np.ndarray, refine: Refine) -> Findings:
         run = refine(run, [_FINE])
-        misfit, plan = (
-            1 / self.merit(run.round, run.plan),
-            run.plan.largest_entries(MOST_CANDIDATES),
-        )
+        misfit, plan = 1 / self.merit(run.round, run.plan), _without_ties(run)
         # The guide has unit variance on each side, so a random plan gives it a mean cost of 2.
         agrees = (
             trust.mean() > 2 / 3 if len(trust) else _mean_cost(run.round.state.guide, run.plan) < 1
@@ -154,53 +159,77 @@ class MeshAligner(Aligner):
                 "The evidence does not fit the two shapes, or they are too unlike. Check the "
                 "pairs, and give more of them, spread over the surface."
             )
-        sides = []
-        for nodes, directed in zip(self._sides, (plan, plan.T.tocsr()), strict=True):
-            share = -minima(-directed, axis=1) / np.maximum(directed.sum(1), 1e-30)
-            confidence, ones = (
-                share * np.exp(-misfit / _CONFIDENCE_MISFIT) / (10 if failure else 1),
-                np.ones(len(share)),
-            )
-            links = nodes.edges.sign().astype(np.float32)
-            sides.append(
-                Side(nodes.node_of, nodes.mass, links, confidence, ones, ones, nodes.vertex_of)
-            )
-        return Findings(plan, (sides[0], sides[1]), failure)
+        belief = np.exp(-misfit / _CONFIDENCE_MISFIT) / (10 if failure else 1)
+        return mesh_findings(plan, self._sides, run.round.state.shares, belief, failure)
 
     def _starts(self) -> Iterator[tuple[_Reading, _Features]]:
         S, T = self._sides
-        for by_landmarks in (False, True) if len(self._landmarks) > 1 else (False,):
-            terms = [] if by_landmarks else [(_SIGNATURE_WEIGHT, (S.signature(), T.signature()))]
-            for a, b in zip(
-                self._guides(0, by_landmarks), self._guides(1, by_landmarks), strict=True
-            ):
-                centre = S.mass @ a
-                variance = S.mass @ ((a - centre) ** 2).sum(1) + 1e-12
-                terms.append((1 / variance, (a - centre, b - centre)))
-            a, b = guide = _stack(*terms)
+        for shares, terms in self._guides():
+            a, b = guide = _stack(*terms, *self._common)
             axes = np.linalg.eigh((a.T * S.mass) @ a)[1][:, -6:]  # brackets grow as the square
             left, right = S.brackets(a @ axes), T.brackets(b @ axes)
             for mirrored in (False, True):
                 brackets = left, -right if mirrored else right
-                yield _Reading(guide, mirrored), _stack((1, guide), (_BRACKET_WEIGHT, brackets))
+                cost = _stack((1, guide), (_BRACKET_WEIGHT, brackets))
+                yield _Reading(guide, mirrored, shares), cost
 
-    def _guides(self, index: int, by_landmarks: bool) -> Iterator[np.ndarray]:
-        """One side's distances to the landmarks, and its common features."""
-        side = self._sides[index]
-        if self._landmarks:
-            sets = [landmark[index] for landmark in self._landmarks]
-            distances = np.column_stack([side.distance_in_body(nodes) for nodes in sets])
-            # The landmarks are a yardstick that both sides share, whatever their proportions.
-            between = np.mean([distances[nodes].mean(0) for nodes in sets])
-            yield distances / ((between if by_landmarks else side.mass @ distances) + 1e-9)
-        if self.evidence.common is not None:
-            unit = abs(self.evidence.common[0]).max() or 1
-            yield side.smooth(to_host("common", self.evidence.common[index][side.vertex_of]) / unit)
+    def _guides(self) -> Iterator[tuple[tuple[float, float], list[_Term]]]:
+        """The distances to the landmarks: between like shapes, unlike ones, or a part and a whole."""
+        S, T = self._sides
+        signatures = _SIGNATURE_WEIGHT, (S.signature(), T.signature())
+        if not self._landmarks:
+            yield _WHOLE, [signatures]
+            return
+        distances, between = [], []
+        for side, sets in zip(self._sides, zip(*self._landmarks, strict=True), strict=True):
+            distances.append(np.column_stack([side.distance_in_body(nodes) for nodes in sets]))
+            between.append(np.array([distances[-1][nodes].mean(0) for nodes in sets]) + 1e-9)
+        a, b = distances
+        yield _WHOLE, [signatures, _term(a / (S.mass @ a + 1e-9), b / (T.mass @ b + 1e-9), S.mass)]
+        if len(self._landmarks) == 1:
+            return
+        # The landmarks are a yardstick that both sides share, whatever their proportions.
+        yield _WHOLE, [_term(a / between[0].mean(), b / between[1].mean(), S.mass)]
+        # At unit area, a part is magnified.
+        ratio = float(np.median((between[1] / between[0])[~np.eye(a.shape[1], dtype=bool)]))
+        if _PART[0] < ratio**2 < _PART[1]:
+            yield (1, ratio**2), [_term(a * ratio, b, S.mass)]
+        elif _PART[0] < ratio**-2 < _PART[1]:
+            weight, (b, a) = _term(b, a * ratio, T.mass)
+            yield (ratio**-2, 1), [(weight, (a, b))]
 
-    def _align(self, plan: RoundPlan, rank: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The modes' canonical variates under the plan, and their correlations."""
-        x, y = (side.modes(rank) for side in self._sides)
+    @cached_property
+    def _common(self) -> list[_Term]:
+        """The common features without their noise, which is what varies from node to node."""
+        if self.evidence.common is None:
+            return []
+        S, T = self._sides
+        raw = np.vstack(
+            [
+                to_host("common", F[side.vertex_of])
+                for F, side in zip(self.evidence.common, self._sides, strict=True)
+            ]
+        )
+        raw = raw / np.maximum(np.abs(raw).max(0), 1e-300)
+        a, b = np.split((raw - raw.mean(0)) / (raw.std(0) + 1e-9), [len(S.mass)])
+        smooth = S.smooth(a, _FEATURE_TIME), T.smooth(b, _FEATURE_TIME)
+        weight, features = _term(*smooth, S.mass)
+        # Beside landmarks, they count only as far as they are more than noise.
+        return [(_term(a, b, S.mass)[0] if self._landmarks else weight, features)]
+
+    def _align(self, plan: RoundPlan, rank: int, reading: _Reading, square: bool = False) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The modes' canonical variates under the plan, and their correlations.
+
+        With `square`, a whole keeps only as many as its part has, those that lie most within the
+        part's image. Spare modes would flatter the fit.
+        """
+        # By Weyl's law, a part has fewer modes than the whole up to the same wavelength.
+        ranks = (max(round(rank * share), _FIRST_RANK) for share in reading.shares[::-1])
+        x, y = (side.modes(count) for side, count in zip(self._sides, ranks, strict=True))
         left, right = _whitening(x, plan.marginals[0]), _whitening(y, plan.marginals[1])
+        if square and reading.shares != _WHOLE:
+            count = min(x.shape[1], y.shape[1])
+            left, right = left[:, -count:], right[:, -count:]
         U, correlations, Vt = np.linalg.svd(
             left.T @ (x.T @ (plan @ y)) @ right, full_matrices=False
         )
@@ -212,11 +241,35 @@ def _round(
 ) -> Round:
     dtype = np.float32 if reg > 1e-4 else np.float64  # which the expanded square then needs
     cost = distance_factors(features[0].astype(dtype), features[1].astype(dtype), centred=True)
-    marginals = Fixed, partial(Penalised, strength=_PENALTY * reg)
+    marginals: tuple[Callable[[np.ndarray], Marginal], ...]
+    if reading.shares == _WHOLE:
+        marginals = Fixed, partial(Penalised, strength=_PENALTY * reg)
+    else:
+        marginals = tuple(partial(_marginal, share) for share in reading.shares)
     return Round(cost, weights, 8, reg, marginals, dense_up_to=4e6, candidates=12, state=reading)
 
 
-def _stack(*terms: tuple[float, _Features]) -> _Features:
+def _without_ties(run: Run) -> scipy.sparse.csr_array:
+    """The plan's largest entries. A large node fills several small ones: the nearest comes first."""
+    plan = run.plan.largest_entries(MOST_CANDIDATES)
+    mass, i, j = entries(plan)
+    large = mass > 0.1 * np.minimum(run.plan.marginals[0][i], run.plan.marginals[1][j])
+    costs = run.round.cost.entries(i[large], j[large]).clip(0) * _REG_PER_RESIDUAL / run.round.reg
+    mass[large] *= 1 + _TILT / (1 + costs)
+    return plan
+
+
+def _marginal(share: float, weights: np.ndarray) -> Marginal:
+    return Fixed(weights) if share == 1 else AtMost(weights * _PART_SLACK / share)
+
+
+def _term(a: np.ndarray, b: np.ndarray, mass: np.ndarray) -> _Term:
+    """Like functions on two sides, weighted so that those of the first have unit variance."""
+    centre = mass @ a
+    return 1 / (mass @ ((a - centre) ** 2).sum(1) + 1e-12), (a - centre, b - centre)
+
+
+def _stack(*terms: _Term) -> _Features:
     """The features of a weighted sum of costs."""
     a, b = (
         np.hstack([weight**0.5 * pair[s] for weight, pair in terms], dtype=np.float32)
