@@ -2,31 +2,47 @@
 
 import argparse
 import functools
+import os
 import time
 import tracemalloc
 
 import problems
 
+# With one thread, the processor's time is hardly disturbed by other work on the machine.
+clock = time.process_time if os.environ.get("OMP_NUM_THREADS") == "1" else time.perf_counter
+
 
 def run_named(functions, description):
     """Run those that the command line names. Each gets a function from a size to data."""
     benchmarks = {function.__name__: function for function in functions}
-    parser = argparse.ArgumentParser(description=description)
+    parser = data_parser(description)
     parser.add_argument("names", nargs="*", help=f"of {', '.join(benchmarks)}; all by default")
-    parser.add_argument("--fashion", help="Fashion-MNIST's folder, instead of clustered data")
-    options = parser.parse_args()
-    fashion = functools.partial(problems.fashion_views, options.fashion)
+    options = parser.parse_intermixed_args()
     for name in options.names or benchmarks:
-        benchmarks[name](fashion if options.fashion else problems.clustered)
+        benchmarks[name](chosen_data(options))
+
+
+def data_parser(description):
+    parser = argparse.ArgumentParser(description=description)
+    data = parser.add_mutually_exclusive_group()
+    data.add_argument("--fashion", help="Fashion-MNIST's folder, instead of clustered data")
+    data.add_argument("--separated", action="store_true", help="clusters that lie well apart")
+    return parser
+
+
+def chosen_data(options):
+    if options.fashion:
+        return functools.partial(problems.fashion_views, options.fashion)
+    return problems.separated if options.separated else problems.clustered
 
 
 def timed(function, repeats=3):
     """The shortest time of some runs, and the result. A slow run is not repeated."""
     times = []
     while len(times) < repeats and sum(times) < 20:
-        started = time.perf_counter()
+        started = clock()
         result = function()
-        times.append(time.perf_counter() - started)
+        times.append(clock() - started)
     return min(times), result
 
 

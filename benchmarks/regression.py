@@ -1,26 +1,37 @@
 """Time against another version of the package: python benchmarks/regression.py CHECKOUT [name ...]
 
 Each version runs in a process of its own, and the two take turns. The times are those of the
-processor, on one thread, so that other work on the machine hardly disturbs them.
+processor, on one thread, so that other work on the machine hardly disturbs them. The name
+lazy_large runs only if it is given. Give it alone: the peak memory is that of the whole process.
 """
 
 import os
+import resource
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-REPEATS = 3
+from harness import chosen_data, data_parser
+
+REPEATS, LARGE = 3, 30_000
 
 
-def calls():
+def large_call(draw):
+    import pot_kpg as kpg
+
+    data, options = draw(LARGE), {"reg": 0.005, "tol": 1e-4, "lazy": True}
+    return {"lazy_large": lambda: kpg.solve_sample(data.Xs, data.Xt, data.K, **options).value}
+
+
+def calls(draw):
     import numpy as np
     import ot
     import problems
 
     import pot_kpg as kpg
 
-    data, large = problems.clustered(2000), problems.clustered(5000, classes=10)
+    data, large = draw(2000), problems.clustered(5000, classes=10)
     points, many = (data.Xs, data.Xt, data.K), (large.Xs, large.Xt, large.K)
     G, K = kpg.guiding_matrix(*points), data.K
     G, a = G / G.max(), ot.unif(50)
@@ -45,14 +56,14 @@ def calls():
     }
 
 
-def serve():
-    """Run each call that is named on the input, and print its time and its answer."""
-    known = calls()
+def serve(known):
+    """Run each call that is named on the input, and print its time, its answer and the peak GiB."""
     print(*known, flush=True)
     for name in sys.stdin:
         started = time.process_time()
         answer = known[name.strip()]()
-        print(time.process_time() - started, answer, flush=True)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        print(time.process_time() - started, answer, peak, flush=True)
 
 
 def compare(checkout, names):
@@ -60,7 +71,7 @@ def compare(checkout, names):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     ours, theirs = (
         subprocess.Popen(
-            [sys.executable, __file__],
+            [sys.executable, *sys.argv, "--serve"],
             env=os.environ | threads | {"PYTHONPATH": str(root)},
             **pipes,
         )
@@ -74,14 +85,23 @@ def compare(checkout, names):
     with ours, theirs:
         known, _ = ours.stdout.readline().split(), theirs.stdout.readline()
         for name in names or known:
-            runs = [(run(ours, name), run(theirs, name)) for _ in range(REPEATS)]
-            (new, answer), (old, before) = map(min, zip(*runs, strict=True))
+            repeats = 1 if name == "lazy_large" else REPEATS
+            runs = [(run(ours, name), run(theirs, name)) for _ in range(repeats)]
+            (new, answer, peak), (old, before, old_peak) = map(min, zip(*runs, strict=True))
             print(
                 f"{name:17}{new:7.3f} s, {new / old:.2f} of the other's; "
-                f"answers {answer:.9g}, {before:.9g}",
+                f"answers {answer:.9g}, {before:.9g}; peaks {peak:.2f}, {old_peak:.2f} GiB",
                 flush=True,
             )
 
 
 if __name__ == "__main__":
-    compare(sys.argv[1], sys.argv[2:]) if sys.argv[1:] else serve()
+    parser = data_parser(__doc__)
+    parser.add_argument("checkout", help="the folder that holds the other pot_kpg")
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--serve", action="store_true", help="be one of the two processes")
+    options = parser.parse_intermixed_args()
+    if options.serve:
+        serve((large_call if "lazy_large" in options.names else calls)(chosen_data(options)))
+    else:
+        compare(options.checkout, options.names)
