@@ -62,7 +62,7 @@ def test_plans_from_points_are_those_of_numpy(variant):
     assert_allclose(got.value_linear, expected.value_linear, atol=1e-8)
 
 
-@pytest.mark.parametrize("variant", [name for name in ON_POINTS if name != "gw"])
+@pytest.mark.parametrize("variant", ON_POINTS)
 def test_lazy_plans_are_those_of_numpy(variant):
     options = {"reg": 0.01, **ON_POINTS[variant]}
     got = on_device(kpg.solve_sample, *tensors(D.Xs, D.Xt), *D.args[2:], lazy=True, **options)

@@ -205,7 +205,8 @@ def test_copies_zero_weights_and_units_change_nothing(reg, data):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"model": "gw"}, "gw"),
+        ({"model": "gw", "metric": ("sqeuclidean", "euclidean")}, "gw.*'euclidean'"),
+        ({"model": "gw", "method": "landmarks"}, "landmarks"),
         ({"model": "kp", "metric": "cosine"}, "cosine"),
         ({"mask": np.ones((M, N), bool)}, "mask"),
         ({"unbalanced": 1}, "without reg"),

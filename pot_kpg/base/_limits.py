@@ -45,7 +45,7 @@ def require_gromov(
     m, n = shape
     extra = AUTOGRAD_COPIES * traced
     copies = _GW_COPIES + extra + more_copies + (_STRUCTURE_COPIES + extra) * (m / n + n / m)
-    remedy = "Subsample, or do without GW: solve_sample(Xs, Xt, K, lazy=True) uses G alone."
+    remedy = 'Subsample, or use solve_sample(Xs, Xt, K, model="gw", lazy=True).'
     require_dense("Gromov-Wasserstein", shape, copies, remedy, device)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 import ot
+import scipy.sparse
 
 from ..base._arrays import to_host
 from ..base._backends import Array, Output, backend_of, is_tensor
@@ -27,6 +28,11 @@ def distance_factors(X: Array, Y: Array, centred: bool = False) -> FactoredCost:
     return FactoredCost(
         nx.concatenate([X, x, 0 * x + 1], axis=1), nx.concatenate([-2 * Y, 0 * y + 1, y], axis=1)
     )
+
+
+def distance_core(rank: int) -> scipy.sparse.csr_array:
+    """The symmetric matrix for which ``right = left @ core``, in the factors of one set of points."""
+    return scipy.sparse.block_diag([-2 * scipy.sparse.eye_array(rank - 2), [[0, 1], [1, 0]]], "csr")
 
 
 def squared_distances(X: Array, Y: Array, centred: bool = False) -> Array:

@@ -15,11 +15,12 @@ from ..base._limits import AUTOGRAD_COPIES
 from ..base._names import Names
 from ..base._sparse import is_sparse
 from ..costs._dense import DenseCost
+from ..costs._factored import FactoredCost
 from ..costs._placement import Passes
 from ._components import MOST_AXES, Components
 from ._cosines import directions
 from ._diameter import farthest_pair, largest_distance
-from ._distances import POWERS, distances, safe_units
+from ._distances import POWERS, distance_factors, distances, safe_units
 from ._geometry import Geometry, read_distances
 from ._metrics import Metric
 from ._neighbours import NeighbourGraph, graph_bytes
@@ -86,6 +87,12 @@ class Points(Geometry):
         X = self._in_safe_units(self.coordinates) if self._is_euclidean else self.coordinates
         return DenseCost(self._checked_distances(X, X)).over_maximum().values
 
+    def factored_structure(self, passes: Passes) -> FactoredCost:
+        """`structure` on the host and without gradient, where it is `squared`."""
+        X = to_host(self.name, self._in_safe_units(self.coordinates))
+        X = (X - X.mean(0)) / (math.sqrt(self._squared_diameter(passes)) or 1)
+        return distance_factors(X, X, centred=True)
+
     def distances_to(self, items: np.ndarray, passes: Passes | None = None) -> Array:
         if self._is_euclidean:
             return self._euclidean_to(items, passes or Passes(device=device_of(self.rows)))
@@ -142,16 +149,21 @@ class Points(Geometry):
 
     def _euclidean_to(self, items: np.ndarray, passes: Passes) -> Array:
         X, safe, metric = self.coordinates, self._in_safe_units, self.effective_metric
+        nx, square = backend_of(X), self._squared_diameter(passes)
+        chosen, parts = safe(X[items]), slices(len(X), _BLOCK // max(X.shape[1], len(items)))
+        near = nx.concatenate([distances(safe(X[rows]), chosen, metric) for rows in parts])
+        return near / square ** (POWERS[str(metric)] / 2) if square > 0 else near
+
+    def _squared_diameter(self, passes: Passes) -> Array:
+        """In safe units."""
+        X, safe = self.coordinates, self._in_safe_units
         if passes.sampled not in self._farthest:
             host = to_host(self.name, X)
             safe_host = safe_units(host) if is_tensor(X) else safe
             ends = farthest_pair(lambda rows: safe_host(host[rows]), len(X), passes)
             self._farthest[passes.sampled] = ends
-        nx, (first, second) = backend_of(X), self._farthest[passes.sampled]
-        chosen, parts = safe(X[items]), slices(len(X), _BLOCK // max(X.shape[1], len(items)))
-        near = nx.concatenate([distances(safe(X[rows]), chosen, metric) for rows in parts])
-        square = nx.sum((safe(X[first]) - safe(X[second])) ** 2)
-        return near / square ** (POWERS[str(metric)] / 2) if square > 0 else near
+        first, second = self._farthest[passes.sampled]
+        return backend_of(X).sum((safe(X[first]) - safe(X[second])) ** 2)
 
     def _streamed_to(self, items: np.ndarray, passes: Passes) -> np.ndarray:
         if self.metric in _WHOLE_SET_METRICS:

@@ -19,7 +19,7 @@ from ..problem._problem import Term, blend, state_problem
 from ..problem._weights import Weights
 from ._minimise import constraints_of, minimise
 from ._outcome import Outcome
-from ._route import choose_route
+from ._route import choose_route, has_factored_structures
 
 _RESOLUTION = 1e-10  # of the largest cost: a hundred times what the lazy exact solver tells apart
 _PROBES = 16  # rows, by which that is judged
@@ -76,8 +76,11 @@ def solve_guided(task: Task, guide: Guide, options: Options, output: Output = ON
         costs = blend(Term.of("M", M), costs[0], model.alpha)
     elif model.name == "gw":
         costs = [Term.of("G", guide.G, 1 - model.alpha)]
-        for name, side in (("C1", task.source), ("C2", task.target)):
-            structures.append(Term.of(name, DenseCost(side.structure, name), model.alpha))
+        sides: Any = task.source, task.target
+        factored = has_factored_structures(sides, model, options, task.mask is not None)
+        for name, side in zip(("C1", "C2"), sides, strict=True):
+            C = side.factored_structure(options.passes) if factored else DenseCost(side.structure, name)
+            structures.append(Term.of(name, C, model.alpha))
     masks = {"mask": task.mask}
     problem = state_problem(
         task.weights, task.pairs, costs, structures, masks, output, guide.doubts

@@ -1,6 +1,7 @@
 """Chooses the route of a problem: dense, lazy or on landmarks, where, and by which method."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,8 @@ _LANDMARK_ACCURACY = 1e-4  # of G, far below the error that the cells make
 _GUIDE_ACCURACIES = 1e-12, 1e-5  # of any other factored G: a finer one has more columns
 _LAZY_POINT_BYTES = 5500  # of the samples, shortlists and vectors that a lazy solver holds
 _LANDMARK_POINT_BYTES = 400
+_FACTORS_FROM = 600  # points a side; fewer gain little from factors, and have their ties broken
+_GRADIENT_COPIES, _MOMENT_COPIES = 4, 12  # that lazy Gromov-Wasserstein holds at a time
 _GPU_BLOCK_BYTES = 32  # of an entry of a block, with the copies that draw a sample from it
 # Copies of the cost that a method needs beyond the accelerated solver's. They are POT's own.
 _MORE_COPIES = {"emd": 2, "pot": 14} | dict.fromkeys(SINKHORN_METHODS, 5)
@@ -39,7 +42,7 @@ def methods_for(reg: float, balanced: bool, quadratic: bool, lazy: bool) -> tupl
     """The methods that can solve a problem. The first is what ``"auto"`` picks."""
     own = "accelerated" if reg else "emd"
     if lazy:
-        return own, "landmarks"
+        return (own,) if quadratic else (own, "landmarks")
     # POT's entropic partial GW has no points that must move in full.
     by_pot = ("pot",) if quadratic and (balanced or not reg) else ()
     return own, *by_pot, *(SINKHORN_METHODS if balanced and reg else ())
@@ -93,7 +96,7 @@ def choose_route(
 
     `guide` is None where G is given as factors, or is not needed.
     """
-    if options.lazy and (obstacle := _obstacle(source, model, guide, options, masked)):
+    if options.lazy and (obstacle := _obstacle((source, target), model, guide, options, masked)):
         raise ValueError(
             "{} needs whole matrices, so it has no lazy form. Use {}, or lazy=False.".format(
                 *obstacle
@@ -114,6 +117,19 @@ def _with_accuracy(options: Options, shape: tuple[int, int]) -> Options:
     return replace(options, guide_accuracy=float(accuracy))
 
 
+def has_factored_structures(
+    sides: tuple[Any, Any], model: Model, options: Options, masked: bool
+) -> bool:
+    """Whether GW runs on factors. A dense problem gains from them where it takes the same steps."""
+    if options.lazy:
+        return True
+    thin = all(
+        side.squared and not side.traced and len(side) >= max(_FACTORS_FROM, 2 * side.rows.shape[1])
+        for side in sides
+    )
+    return thin and options.method == "emd" and model.balanced and not masked
+
+
 def lazy_if_large(
     source: Geometry,
     target: Geometry,
@@ -125,20 +141,21 @@ def lazy_if_large(
     """For a caller that leaves the route to the package. A `rough` plan may come from landmarks."""
     pairs = len(source) * len(target)
     large = pairs > _DENSE_UP_TO or not has_room(_DENSE_BYTES * pairs)
-    if not large or _obstacle(source, model, guide, options, masked=False):
+    if not large or _obstacle((source, target), model, guide, options, masked=False):
+        return options
+    if model.name == "gw":  # each of its steps is a whole lazy solve, which must be asked for
         return options
     return replace(options, lazy=True, tol=_AUTOMATIC_TOL, method="landmarks" if rough else "auto")
 
 
 def _obstacle(
-    source: Geometry, model: Model, guide: GuideSettings | None, options: Options, masked: bool
+    sides: tuple[Geometry, Geometry], model: Model, guide: GuideSettings | None, options: Options, masked: bool
 ) -> tuple[str, str] | None:
     """What stands in the way of a lazy route, and what to use instead."""
-    if model.name == "gw":
-        return 'model="gw"', 'model="rl"'
-    if model.name == "kp" and not source.squared:
-        metric = getattr(source, "metric", "precomputed")
-        return f'model="kp" with metric={metric!r}', 'metric="sqeuclidean"'
+    for side in sides:
+        if model.name != "rl" and not side.squared:
+            metric = getattr(side, "metric", "precomputed")
+            return f'model="{model.name}" with metric={metric!r}', 'metric="sqeuclidean"'
     if masked:
         return "mask=", "no mask"
     if guide is not None and guide.divergence.factored is None:
@@ -168,6 +185,8 @@ def _require_room(
             beside += _LANDMARK_POINT_BYTES * (m + n) + 8 * SOLVER_COPIES * cells
         else:
             beside += _LAZY_POINT_BYTES * (m + n)
+        if model.name == "gw":
+            beside += _bytes_for_gradients(source, target)
         remedy = "Use fewer rows, features or keypoints."
         require_memory(f"A lazy solver on {m:,} x {n:,} points", beside, remedy)
         if options.device.is_gpu:  # beside the factors, which are counted once their rank is known
@@ -181,3 +200,10 @@ def _require_room(
         copies: float = SOLVER_COPIES + 2 * matrices - 1 + AUTOGRAD_COPIES * traced * matrices
         copies += more + beside / (8 * m * n)
         require_dense("A dense solver", (m, n), copies, device=options.device)
+
+
+def _bytes_for_gradients(source: Any, target: Any) -> float:
+    """The factors of a lazy GW gradient, and the moments of the points that they come from."""
+    widths = [side.rows.shape[1] + 2 for side in (source, target)]
+    factors = _GRADIENT_COPIES * min(widths) * (len(source) + len(target))
+    return 8 * (factors + _MOMENT_COPIES * widths[0] * widths[1] + 3 * max(widths) ** 2)

@@ -74,8 +74,8 @@ def solve_sample(
         KL penalties on the marginals (:func:`unbalanced_kpg_rl`). Not with ``"gw"`` or `mass`.
     lazy : bool
         Build no m x n array, so that memory grows with m + n. This serves ``"rl"``, and ``"kp"``
-        with the default metric, for the divergences ``"js"``, ``"kl_st"`` and ``"kl_ts"``. It takes
-        no `mask` and gives no gradient, and `unbalanced` needs `reg`.
+        and ``"gw"`` with the default metric, for the divergences ``"js"``, ``"kl_st"`` and
+        ``"kl_ts"``. It takes no `mask` and gives no gradient, and `unbalanced` needs `reg`.
     client : distributed.Client, optional
         Run the blocks on the workers of a Dask cluster. It implies `lazy`.
     metric, rho, divergence, relation
@@ -85,7 +85,8 @@ def solve_sample(
     method : str
         As in :func:`kpg_rl` and :func:`kpg_rl_gw`, or ``"landmarks"``: an approximation for up to
         millions of points, in which those with like costs move together. It keeps the keypoints and
-        the marginals, and implies `lazy`. ``"device"`` also serves `lazy`, but not `client`.
+        the marginals, implies `lazy`, and does not serve ``"gw"``. ``"device"`` also serves `lazy`,
+        but not `client`.
     max_iter, tol : optional
         The solver's ``numItermax`` and ``stopThr``.
 

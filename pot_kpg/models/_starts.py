@@ -10,6 +10,7 @@ from ..base._arrays import extremes, read_finite, refuse_entries
 from ..base._backends import Array
 from ..base._devices import HOST, Device, device_of, is_torch
 from ..base._sparse import is_sparse
+from ..costs._cost import Cost
 from ..costs._dense import whole_cost
 from ..plans._matrix import MatrixPlan, SparsePlan, plan_of
 from ..problem._options import Options
@@ -39,9 +40,22 @@ def starts(
     yield plan, gradient
     del gradient  # before the next descent takes its room
     guide = problem.costs[0].cost.on(objective.device)
-    if len(problem.keypoints.i) and np.ptp(guide.finite_range()):
+    if starts_from_guide(constraints, guide):
         plan = solve_pinned(constraints, guide, options).plan
         yield plan, objective.gradient(plan)
+
+
+def starts_from_guide(constraints: Constraints, guide: Cost) -> bool:
+    return bool(len(constraints.problem.keypoints.i) and np.ptp(guide.finite_range()))
+
+
+def independent_marginals(constraints: Constraints) -> tuple[np.ndarray, np.ndarray]:
+    """Their outer product is the independent coupling, without the pinned mass."""
+    pinning = constraints.pinning
+    p, q = (np.zeros(len(weights)) for weights in pinning.weights)
+    p[pinning.active[0]] = constraints.mass * constraints.sides[0].evenly_spread()
+    q[pinning.active[1]] = constraints.sides[1].evenly_spread()
+    return p, q
 
 
 def violation(constraints: Constraints, plan: Array) -> float:
@@ -64,10 +78,7 @@ def _allowed_block(constraints: Constraints, plan: Array) -> MatrixPlan:
 def _independent_coupling(
     constraints: Constraints, objective: Quadratic
 ) -> tuple[MatrixPlan, np.ndarray]:
-    pinning, pairs = constraints.pinning, constraints.problem.keypoints
-    p, q = (np.zeros(len(weights)) for weights in pinning.weights)
-    p[pinning.active[0]] = constraints.mass * constraints.sides[0].evenly_spread()
-    q[pinning.active[1]] = constraints.sides[1].evenly_spread()
+    (p, q), pairs = independent_marginals(constraints), constraints.problem.keypoints
     pinned = scipy.sparse.csr_array((pairs.mass, (pairs.i, pairs.j)), (len(p), len(q)))
     put = objective.device.put
     plan: Any = plan_of(put(p)[:, None] * put(q)).pinned_to(pairs.i, pairs.j, pairs.mass)

@@ -19,18 +19,22 @@ class Cells:
     def __init__(self, cost: FactoredCost, labels: np.ndarray, side: Marginal, reg: float) -> None:
         labels = labels.copy()
         labels[side.set_apart] = -1 - np.arange(np.count_nonzero(side.set_apart))
-        _, first, self._cells = np.unique(labels, return_index=True, return_inverse=True)
+        _, self._first, self._cells = np.unique(labels, return_index=True, return_inverse=True)
         weights = np.bincount(self._cells, side.weights)
         shares = side.weights / weights[self._cells]
         self.shares = scipy.sparse.csr_array((shares, (np.arange(len(labels)), self._cells)))
         self.factor = self.shares.T @ cost.left
-        self.marginal = side.merged(weights, first)
+        self.marginal = side.merged(weights, self._first)
         self._offsets = reg * np.log(shares)
         # Where points compete for a total mass, a cell's inner entropy is part of its appeal.
         self.entropy = side.coupled * reg * np.bincount(self._cells, xlogy(shares, shares))
 
     def cost_to(self, other: "Cells") -> np.ndarray:
         return self.factor @ other.factor.T + self.entropy[:, None] + other.entropy
+
+    def merged_potentials(self, of_points: np.ndarray) -> np.ndarray:
+        """The inverse of `potentials`, from one point of each cell."""
+        return (of_points - self._offsets)[self._first] + self.entropy
 
     def potentials(self, of_cells: np.ndarray) -> np.ndarray:
         return (of_cells - self.entropy)[self._cells] + self._offsets

@@ -50,6 +50,9 @@ def solve_on_landmarks(
     shape = len(source.factor), len(target.factor)
     require_dense("Transport between the cells", shape, SOLVER_COPIES - 1, "Use fewer rows.")
     here = replace(options, method="auto", lazy=False, passes=Passes(verbose=options.verbose))
+    if options.start is not None:
+        u, v = options.start
+        here = replace(here, start=(source.merged_potentials(u), target.merged_potentials(v)))
     found = solve(DenseCost(source.cost_to(target)), source.marginal, target.marginal, here)
     plan = LazyPlan.of(
         found.plan if options.reg else SparsePlan(scipy.sparse.csr_array(found.plan.matrix))

@@ -7,10 +7,10 @@ POT's own loop it keeps vertices sparse, warm-starts each linear solve, and stop
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import scipy.optimize
-import scipy.sparse
 
 from ...base._devices import inner, namespace
 from ...costs._cost import Cost
@@ -111,7 +111,7 @@ class Descent:
         else:
             scale = self._objective.scale(self.plan)
             self.gap = max(0.0, -step.inner(DenseCost(gradient)))
-            self._enough = tol * scale + _ROUNDING * (scale + abs(self.loss[-1]))
+            self._enough = negligible_gain(tol, scale, self.loss[-1])
             self._stationary = self.gap <= self._enough
         return step
 
@@ -153,11 +153,24 @@ class Descent:
             self._record(min(self._value(), before))  # a running sum keeps the start's rounding
 
     def _hull_steps(self) -> None:
-        hull = None
+        if self._stationary or self._exhausted:
+            return
+        member, products, linear = self._for_hull(self.plan.toarray(), [])
+        hull = Hull(member, products[0], linear)
         while not (self._stationary or self._exhausted):
-            hull = hull or Hull(self._objective, self.plan.toarray())
-            self._move_to(DensePlan(hull.extend(self._target.plan.toarray())))
+            hull.extend(*self._for_hull(self._target.plan.toarray(), hull.members))
+            places, masses = zip(*hull.members, strict=True)
+            shares = np.repeat(hull.weights, list(map(len, masses))) * np.concatenate(masses)
+            mixed = np.bincount(np.concatenate(places), shares, self.gradient.size)
+            self._move_to(DensePlan(mixed.reshape(self.gradient.shape)))
             self._aim()
+
+    def _for_hull(self, plan: np.ndarray, others: list[Any]) -> tuple[Any, np.ndarray, float]:
+        """A plan as its flat indices and masses, with the numbers that `Hull` needs of it."""
+        member = np.flatnonzero(plan), plan[plan != 0]
+        gradient = self._objective.gradient(DensePlan(plan)).ravel()
+        products = [gradient[places] @ masses for places, masses in (*others, member)]
+        return member, np.array(products), inner(plan, self._objective.linear)
 
     def _entropic_steps(self) -> None:
         """The iteration of POT's entropic GW, with the step cut short where it would overshoot."""
@@ -174,6 +187,11 @@ class Descent:
             self.gradient += length * change
             del step, plan, target, change
             self._record(self._value())
+
+
+def negligible_gain(tol: float, scale: float, value: float) -> float:
+    """For an objective whose terms have the size `scale`."""
+    return tol * scale + _ROUNDING * (scale + abs(value))
 
 
 def _entropic_step(plan: np.ndarray, target: np.ndarray, curvature: float) -> float:

@@ -4,45 +4,41 @@ Plain Frank-Wolfe zigzags without end when the minimum lies inside a face of the
 all of its vertices again after each step ends that.
 """
 
-import numpy as np
-import scipy.sparse
-from ot.optim import solve_1d_linesearch_quad
+from typing import Any
 
-from ...plans._matrix import DensePlan
-from ._objective import Quadratic
+import numpy as np
+from ot.optim import solve_1d_linesearch_quad
 
 
 class Hull:
-    def __init__(self, objective: Quadratic, plan: np.ndarray) -> None:
-        self._objective, self._shape = objective, plan.shape
-        self._plans = scipy.sparse.csr_array((0, plan.size))
-        self._gram, self._linear, self._weights = np.zeros((0, 0)), np.zeros(0), np.ones(1)
-        self._append(plan)
+    """It knows a plan by its linear term, and its inner products with the gradients at others.
 
-    def extend(self, vertex: np.ndarray) -> np.ndarray:
-        """Take in a vertex, and return a local minimum that is no worse than the last one."""
-        self._append(vertex)
-        weights = np.append(self._weights, 0)
-        towards = np.append(-self._weights, 1)
+    `members` stand for the plans, in any form, and `weights` give the minimum.
+    """
+
+    def __init__(self, member: Any, product: float, linear: float) -> None:
+        self.members, self.weights = [member], np.ones(1)
+        self._gram, self._linear = np.array([[product]]), np.array([linear])
+
+    def extend(self, vertex: Any, products: np.ndarray, linear: float) -> None:
+        """Take in a vertex, and find a local minimum that is no worse than the last one.
+
+        `products` are those with each member, and then with itself.
+        """
+        self.members.append(vertex)
+        self._gram, self._linear = np.pad(self._gram, (0, 1)), np.append(self._linear, linear)
+        self._gram[-1] = self._gram[:, -1] = products
+        weights = np.append(self.weights, 0)
+        towards = np.append(-self.weights, 1)
         slope = (self._gram @ weights + self._linear) @ towards
         weights += solve_1d_linesearch_quad(towards @ self._gram @ towards / 2, slope) * towards
         self._keep(weights)
-        while len(self._weights) > 1 and self._drop_one():
+        while len(self.weights) > 1 and self._drop_one():
             pass
-        return (self._weights @ self._plans).reshape(self._shape)
-
-    def _append(self, plan: np.ndarray) -> None:
-        row = scipy.sparse.csr_array(plan.reshape(1, -1))
-        self._plans = scipy.sparse.vstack([self._plans, row], format="csr")
-        self._gram = np.pad(self._gram, (0, 1))
-        self._gram[-1] = self._gram[:, -1] = (
-            self._plans @ self._objective.gradient(DensePlan(plan)).ravel()
-        )
-        self._linear = np.append(self._linear, np.vdot(plan, self._objective.linear))
 
     def _drop_one(self) -> bool:
         """Head for the minimum of the affine hull. True if a weight reached 0 on the way."""
-        gram, weights = self._gram, self._weights
+        gram, weights = self._gram, self.weights
         gradient = gram @ weights + self._linear
         slope = gradient[1:] - gradient[0]
         curvature = gram[1:, 1:] - gram[1:, :1] - gram[:1, 1:] + gram[0, 0]
@@ -64,6 +60,6 @@ class Hull:
     def _keep(self, weights: np.ndarray) -> None:
         kept = np.flatnonzero(weights > 0)
         if len(kept) < len(weights):
-            self._plans, self._linear = self._plans[kept], self._linear[kept]
+            self.members, self._linear = [self.members[k] for k in kept], self._linear[kept]
             self._gram = self._gram[np.ix_(kept, kept)]
-        self._weights = weights[kept] / weights[kept].sum()
+        self.weights = weights[kept] / weights[kept].sum()
