@@ -46,7 +46,9 @@ def grow(
             trust = aligner.trust(run, pairs)
         aligner.evidence = replace(evidence, pairs=pairs[trust >= TRUSTED])
         run = replace(run, plan=transport(run.round, aligner.evidence, aligner.counts))
-    return aligner.conclude(run, trust, partial(refine, aligner, report)), trust
+    findings = aligner.conclude(run, trust, partial(refine, aligner, report))
+    # A match that has failed cannot vouch for the pairs that it was made to fit.
+    return findings, np.minimum(trust, TRUSTED) if findings.failure else trust
 
 
 def refine(

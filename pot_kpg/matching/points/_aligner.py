@@ -174,8 +174,11 @@ class PointAligner(Aligner):
             cost, kind = check.run.round.cost, check.run.round.state.fit.by_likelihood
             if kind in hopeful:
                 attempt, fits = hopeful[kind]
-                if shows_partners(cost, held) or (fits and fits_closely(cost, pairs[tested])):
+                if shows_partners(cost, held):
                     return attempt
+                if fits and fits_closely(cost, pairs[tested]):  # which shows a map, and no more
+                    suggestive = shows_partners(cost, held, _SIGNIFICANT)
+                    return attempt if suggestive else attempt._replace(share=0.0)
         return None
 
     def next_round(self, last: Round, plan: RoundPlan, stage: Stage, step: int) -> Round:

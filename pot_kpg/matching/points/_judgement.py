@@ -71,16 +71,16 @@ def beyond_chance(share: float, size: int, axes: int) -> float:
     return share - _upper_bound(min(_BY_CHANCE + _FLATTERY * axes / size, _MOST_FLATTERED), size)
 
 
-def shows_partners(cost: FactoredCost, held: np.ndarray) -> bool:
+def shows_partners(cost: FactoredCost, held: np.ndarray, level: float = _SIGNIFICANT) -> bool:
     """Whether more of the rows that were held out have a distinct partner than chance gives."""
     lead, mutual = leads(cost, held)
     distinct = np.sum((lead > _WIDE) & mutual)
-    return bool(distinct > len(held) * _upper_bound(_BY_CHANCE, len(held)))
+    return bool(distinct > len(held) * _upper_bound(_BY_CHANCE, len(held), level))
 
 
-def _upper_bound(share: float, count: int) -> float:
+def _upper_bound(share: float, count: int, level: float = _SIGNIFICANT) -> float:
     """Of the share that chance gives among so many rows."""
-    return float(binom.isf(_SIGNIFICANT, count, share)) / max(count, 1)
+    return float(binom.isf(level, count, share)) / max(count, 1)
 
 
 def pair_ranks(cost: FactoredCost, pairs: np.ndarray) -> np.ndarray:

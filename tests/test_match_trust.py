@@ -1,0 +1,97 @@
+"""What `match` says of its own answer on points, against the truth."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from views import encoded, populations
+
+import pot_kpg as kpg
+
+
+def test_items_without_a_counterpart_are_counted_and_doubted(rng):
+    D = encoded(rng, 500, pairs=20, shared=300)
+    found, paired = kpg.match(D.source, D.target, D.K), D.truth >= 0
+    assert D.accuracy(found) > 0.95 and found.reliable
+    assert_allclose(found.overlap, 0.6, atol=0.05)
+    assert min(found.coverage) > 0.9
+    assert np.mean(found.confidence[~paired] > 0.5) < 0.05
+    table = found.to_frame(one_to_one=True)
+    assert table.target.is_unique and np.mean(D.truth[table.source] == table.target) > 0.95
+    assert len(table) > 0.9 * paired.sum()
+
+
+@pytest.mark.parametrize("noise", [0.3, 0.4])
+def test_confidence_is_the_share_that_is_right(rng, noise):
+    D = encoded(rng, 600, noise=noise, pairs=30)
+    found = kpg.match(D.source, D.target, D.K)
+    right = found.partner == D.truth
+    assert 0.3 < right.mean() < 0.97
+    assert found.confidence.mean() == pytest.approx(right.mean(), abs=0.12)
+    assert right[found.confidence >= 0.9].mean() > 0.85
+
+
+@pytest.mark.parametrize(
+    "sizes", [[80] * 4, [150, 15, 150, 15], [100, 100, 100, 0]], ids=["same", "skewed", "absent"]
+)
+def test_labels_arrive_whatever_the_proportions(rng, sizes):
+    D, ys, yt = populations(rng, [80] * 4, sizes)
+    found = kpg.match(D.source, D.target, D.K)
+    labels, confidence = found.transfer_labels(ys)
+    assert np.mean(labels == yt) > 0.97 and found.reliable
+    assert confidence.mean() == pytest.approx(np.mean(labels == yt), abs=0.07)
+    assert_allclose(found.coverage, (np.mean(np.isin(ys, yt)), 1), atol=0.07)
+    assert max(found.overlap) < 0.1
+    assert np.delete(found.confidence, D.K[:, 0]).max() < 0.2
+
+
+def test_a_population_that_the_source_lacks_gets_no_confident_label_or_value(rng):
+    D, ys, yt = populations(rng, [100, 100, 100, 0], [80] * 4)
+    found = kpg.match(D.source, D.target, D.K)
+    confidence, values = found.transfer_labels(ys)[1], found.transfer(ys * 1.0)
+    assert confidence[yt == 3].mean() < 0.3 and confidence[yt < 3].mean() > 0.9
+    assert np.isnan(values[yt == 3]).mean() > 0.5 and not np.isnan(values[yt < 3]).any()
+
+
+def test_wrong_pairs_are_found_and_set_aside(rng):
+    D = encoded(rng, pairs=20)
+    K = D.K.copy()
+    K[:4, 1] = D.truth[:4]
+    found = kpg.match(D.source, D.target, K)
+    assert found.keypoint_trust[:4].max() < 0.1 and found.keypoint_trust[4:].min() > 0.9
+    assert D.accuracy(found) > 0.98 and found.reliable
+    assert "4 of 20" in repr(found) and repr(tuple(K[0].tolist())) in repr(found)
+
+
+def test_pairs_between_unlike_populations_are_found(rng):
+    D, ys, yt = populations(rng, [80] * 4, [80] * 4, per_class=4)
+    K = D.K.copy()
+    K[[0, 4, 8], 1] = [np.flatnonzero(yt == c)[-1] for c in (1, 2, 3)]
+    found = kpg.match(D.source, D.target, K)
+    assert list(np.flatnonzero(found.keypoint_trust < 0.5)) == [0, 4, 8]
+    assert np.mean(found.transfer_labels(ys)[0] == yt) > 0.97
+
+
+@pytest.mark.parametrize("case", ["random pairs", "unrelated data", "random pairs of classes"])
+def test_evidence_that_fits_by_chance_is_not_reliable(rng, case):
+    D = populations(rng, [50] * 6, [50] * 6)[0] if "classes" in case else encoded(rng, noise=0.3)
+    target = encoded(rng).target if case == "unrelated data" else rng.permutation(D.target)
+    with pytest.warns(UserWarning, match="not reliable.*give more"):
+        found = kpg.match(D.source, target, D.K)
+    assert not found.reliable and "NOT reliable" in repr(found)
+    assert np.mean(found.confidence >= 0.9) < 0.02
+    assert found.transfer_labels(D.source[:, 0] > 0)[1].max() < 0.9
+
+
+def test_an_excluded_pair_is_never_returned(rng):
+    D = encoded(rng)
+    found = kpg.match(D.source, D.target, D.K, exclude=list(enumerate(D.truth[:3])))
+    assert not (found.candidates(100)[0][:3] == D.truth[:3, None]).any()
+    assert not found.plan[np.arange(3), D.truth[:3]].any() and found.confidence[:3].max() < 0.5
+
+
+def test_suggestions_are_items_in_doubt(rng):
+    D = encoded(rng, 400, noise=0.3, pairs=30)
+    found = kpg.match(D.source, D.target, D.K)
+    asked = found.suggest(10)
+    assert len(set(asked) - set(D.K[:, 0])) == 10
+    assert found.confidence[asked].mean() < found.confidence.mean() - 0.2
