@@ -9,6 +9,7 @@ import torch
 from cases import assert_coupling, draw, two_views
 from devices import tensors, watched
 from numpy.testing import assert_allclose
+from views import encoded, populations
 
 import pot_kpg as kpg
 from pot_kpg.base import _limits
@@ -199,6 +200,21 @@ def test_auto_takes_a_gpu_with_reg_and_the_host_without(gpu):
         with watched() as seen:
             assert kpg.solve_sample(*points, **options).converged
         assert (seen.largest < M * N) == stays
+
+
+@pytest.mark.parametrize("kind", ["partners", "populations", "candidate lists"])
+def test_match_works_on_a_gpu(gpu, rng, kind, monkeypatch):
+    smooth = kind == "populations"
+    views = populations(rng, [80] * 4, [150, 15, 150, 15])[0] if smooth else encoded(rng)
+    if kind == "candidate lists":
+        monkeypatch.setattr("pot_kpg.matching._transport.has_room", lambda *_: False)
+    wrong = [(20, max(views.truth[20], 0))]
+    expected = kpg.match(views.source, views.target, views.K, exclude=wrong)
+    with watched() as seen, torch.autocast("cpu"):
+        found = kpg.match(*tensors(views.source, views.target), views.K, exclude=wrong)
+    assert seen.waits > 100 and seen.largest < len(views.source) * len(views.target) / 2
+    assert abs(found.plan - expected.plan).sum() < 0.01
+    assert_allclose(found.confidence, expected.confidence, atol=0.02)
 
 
 def test_the_memory_check_asks_the_device(gpu):

@@ -85,7 +85,9 @@ def test_keypoints_may_hold_all_the_mass_and_a_side_may_be_one_point(reg):
 @pytest.mark.parametrize("reg", [None, 0.01])
 def test_too_few_steps_give_a_warning(reg):
     with pytest.warns(kpg.ConvergenceWarning):
-        found = kpg.solve_sample(*D.args, model="gw", alpha=1, mass=0.7, reg=reg, lazy=True, max_iter=1)
+        found = kpg.solve_sample(
+            *D.args, model="gw", alpha=1, mass=0.7, reg=reg, lazy=True, max_iter=1
+        )
     assert not found.converged and found.log["niter"] == 1
 
 

@@ -125,7 +125,11 @@ def test_new_rows_are_read_by_their_column_names(found):
 def test_none_of_those_packages_is_needed():
     script = """
 import sys
-sys.modules.update(dict.fromkeys(["pandas", "polars", "anndata", "networkx", "torch", "jax"]))
+class Absent:
+    def find_spec(self, name, *_):
+        if name in ("pandas", "polars", "anndata", "networkx", "torch", "jax", "matplotlib"):
+            raise ModuleNotFoundError(name, name=name)
+sys.meta_path.insert(0, Absent())
 import numpy as np, pot_kpg
 X = np.random.default_rng(0).random((50, 3))
 found = pot_kpg.match(X, X, [(i, i) for i in range(5)])

@@ -31,7 +31,7 @@ def test_a_few_pairs_give_the_other_partners(found):
 
 
 def test_candidate_lists_find_them_too(monkeypatch):
-    monkeypatch.setattr(_transport, "has_room", lambda size: False)
+    monkeypatch.setattr(_transport, "has_room", lambda *_: False)
     assert D.accuracy(kpg.match(D.source, D.target, D.K)) > 0.98
 
 
@@ -246,7 +246,7 @@ NAN = np.where(np.arange(300)[:, None] == 7, np.nan, D.source)
     [
         ({"K": ()}, "needs evidence"),
         ({"K": (), "labels": (np.zeros(300, int), np.ones(300, int))}, "no class is on both"),
-        ({"source": NAN}, r"source.*\[7, 0\].*nan"),
+        ({"source": NAN}, r"source.*\[7, 0\].*NaN"),
         ({"target": np.zeros((0, 3))}, "target"),
         ({"target": np.ones((300, 3))}, "rows of target are all the same"),
         ({"target": kpg.Graph(np.eye(300))}, "two of a kind"),

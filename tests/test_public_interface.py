@@ -80,6 +80,8 @@ SIGNATURES = {
     "momentum=0.7, rho=0.1, n_features=None",
     "nn.KeypointLoss.forward": "self, xs, ys, xt, logits",
     "plot.alignment": "P, source_tokens, target_tokens, K=None, *, ax=None",
+    "plot.confidence": "found, *, ax=None",
+    "plot.embedding": "found, *, ys=None, yt=None, ax=None",
     "plot.convergence": "log, *, label=None, ax=None",
     "plot.heatmap": "P, K=None, *, ys=None, yt=None, ax=None",
     "plot.matching": "P, Xs, Xt, K=None, *, ys=None, yt=None, side_by_side=None, max_lines=300, "

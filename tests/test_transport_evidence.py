@@ -113,7 +113,7 @@ def test_neither_the_route_nor_the_order_nor_a_repeated_pair_matters(monkeypatch
     again = np.vstack([SHARED[::-1], SHARED[:2]])
     assert_allclose(KeypointTransport().fit(D.Xs, Xt=D.Xt, K=again).coupling_, expected, atol=1e-8)
     monkeypatch.setattr(_route, "_DENSE_UP_TO", 0)
-    monkeypatch.setattr(_route, "_ONE_BLOCK", 0)
+    monkeypatch.setattr("pot_kpg.solvers._landmarks._ONE_BLOCK", 0)
     lazy = KeypointTransport().fit(D.Xs, Xt=D.Xt, K=SHARED).coupling_
     assert not isinstance(lazy, np.ndarray) and abs(lazy[:] - expected).sum() < 0.01
 

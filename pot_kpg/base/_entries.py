@@ -1,10 +1,11 @@
-"""One view of a dense and of a CSR matrix, for work that goes entry by entry."""
+"""One view of a dense matrix, a tensor and a CSR matrix, for work that goes entry by entry."""
 
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
+from ._devices import fetch, is_torch
 from ._indices import slices
 
 
@@ -36,7 +37,9 @@ def listed(
 
 def minima(matrix: Any, axis: int) -> np.ndarray:
     """Of the stored values along an axis; 0 where there are none."""
-    if not scipy.sparse.issparse(matrix):
+    if is_torch(matrix):
+        lowest = fetch(matrix.amin(axis))
+    elif not scipy.sparse.issparse(matrix):
         lowest = matrix.min(axis)
     else:
         values, i, j = entries(matrix)
@@ -55,8 +58,11 @@ def largest_in_rows(matrix: Any, count: int) -> scipy.sparse.csr_array:
         kept = order[np.arange(len(order)) - matrix.indptr[i] < count]
         return listed(values[kept], i[kept], j[kept], (m, n))
     count, parts = min(count, n), slices(m, 2**20 // n)
-    j = np.vstack([np.argpartition(matrix[rows], -count)[:, -count:].copy() for rows in parts])
-    values = np.take_along_axis(matrix, j, axis=1)
+    if is_torch(matrix):
+        values, j = map(fetch, matrix.topk(count))
+    else:
+        j = np.vstack([np.argpartition(matrix[rows], -count)[:, -count:].copy() for rows in parts])
+        values = np.take_along_axis(matrix, j, axis=1)
     return listed(values.ravel(), np.repeat(np.arange(m), count), j.ravel(), (m, n))
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from ..base._devices import HOST, fetch
 from ..base._indices import slices
 
 _BLOCK, _ROWS = 2**23, 512  # entries and rows at a time: a fast product, in bounded memory
@@ -13,6 +14,11 @@ _BLOCK, _ROWS = 2**23, 512  # entries and rows at a time: a fast product, in bou
 def cheapest(cost: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The columns and the values of each row's `count` lowest entries, in order."""
     (m, n), count = cost.shape, min(count, cost.shape[1])
+    if cost.device != HOST:
+        blocks = cost.device.row_blocks((m, n))
+        on_device = zip(*(cost.rows(s).topk(count, largest=False) for s in blocks), strict=True)
+        values, columns = (fetch(cost.device.xp.vstack(parts)) for parts in on_device)
+        return columns, values
     # They lie in the groups of columns with the lowest minima, and minima are cheaper than ranks.
     depth = max(int(np.sqrt(n / count) / 2), 1)
     groups, height = -(-n // depth), min(max(_BLOCK // n, 1), _ROWS, m)

@@ -31,7 +31,7 @@ def distance_factors(X: Array, Y: Array, centred: bool = False) -> FactoredCost:
 
 
 def distance_core(rank: int) -> scipy.sparse.csr_array:
-    """The symmetric matrix for which ``right = left @ core``, in the factors of one set of points."""
+    """The symmetric matrix with ``right = left @ core``, in the factors of one set of points."""
     return scipy.sparse.block_diag([-2 * scipy.sparse.eye_array(rank - 2), [[0, 1], [1, 0]]], "csr")
 
 

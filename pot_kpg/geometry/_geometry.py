@@ -7,6 +7,7 @@ import numpy as np
 
 from ..base._arrays import as_float64, read_matrix, refuse_entries
 from ..base._backends import Array, float_bits
+from ..base._devices import HOST
 from ..base._limits import AUTOGRAD_COPIES
 from ..base._names import Names
 from ..costs._placement import Passes
@@ -21,6 +22,7 @@ class Geometry(ABC):
 
     squared = False  # whether its distances are the squares of lengths
     traced = False  # whether they carry a gradient
+    gpu = HOST  # where its rows were, if they have been copied from a GPU
 
     def __init__(self, name: str, names: Names = None) -> None:
         self.name, self.names = name, names

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..base._arrays import read_finite, read_points, read_sparse, refuse_entries
 from ..base._backends import Array, Output, float_bits, is_tensor, is_traced
+from ..base._devices import device_of
 from ..base._names import feature_names, row_names, table_of
 from ..base._scalars import read_sides
 from ..base._sparse import dense_tensor, is_sparse
@@ -42,6 +43,8 @@ def read_domain(name: str, given: Any) -> Geometry:
     points = _read(name, table_of(name, given), "sqeuclidean", on_host=True)
     assert isinstance(points, Points)
     points.names, points.columns = row_names(given), feature_names(given)
+    if device_of(given).is_gpu:
+        points.gpu = device_of(given)
     return points
 
 

@@ -9,11 +9,12 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse
 
+from ..base._devices import HOST
 from ..base._limits import TooLargeError
 from ..geometry._geometry import Geometry
 from ._evidence import Evidence
 from ._side import Side
-from ._transport import Round, RoundPlan
+from ._transport import Round, RoundPlan, transport
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ Refine: TypeAlias = Callable[..., Run]  # the loop's `refine`, for this aligner
 class Aligner(ABC):
     """The parts of the loop that depend on the kind of data: costs, and how to judge a plan."""
 
+    device = HOST  # of the work on all pairs
+
     def __init__(
         self, source: Any, target: Any, evidence: Evidence, rng: np.random.Generator
     ) -> None:
@@ -78,6 +81,9 @@ class Aligner(ABC):
             np.ones(self.nodes(side).max() + 1) for side in (self.source, self.target)
         )
         return source, target
+
+    def solve(self, round_: Round, evidence: Evidence | None = None) -> RoundPlan:
+        return transport(round_, evidence or self.evidence, self.counts, self.device)
 
     def shortcut(self) -> Findings | None:
         """An exact answer that takes no rounds, if there is one."""

@@ -13,7 +13,7 @@ from ..geometry._geometry import Geometry
 from ..plans._matrix import plan_of
 from ._aligner import Aligner, Findings, Run, Stage
 from ._evidence import TRUSTED, Evidence
-from ._transport import Round, RoundPlan, transport
+from ._transport import Round, RoundPlan
 
 _NEGLIGIBLE = 1e-4  # of a node's weight: a damped sparse plan drops smaller entries
 _STEERING = 0.05  # the share of wrong pairs from which the search is repeated without them
@@ -45,7 +45,7 @@ def grow(
             run = aligner.search(partial(refine, aligner, report))
             trust = aligner.trust(run, pairs)
         aligner.evidence = replace(evidence, pairs=pairs[trust >= TRUSTED])
-        run = replace(run, plan=transport(run.round, aligner.evidence, aligner.counts))
+        run = replace(run, plan=aligner.solve(run.round))
     findings = aligner.conclude(run, trust, partial(refine, aligner, report))
     # A match that has failed cannot vouch for the pairs that it was made to fit.
     return findings, np.minimum(trust, TRUSTED) if findings.failure else trust
@@ -60,7 +60,7 @@ def refine(
 ) -> Run:
     """Alternate plans and costs through the stages. A control passes its own aligner as `other`."""
     aligner = other or aligner
-    solve = partial(transport, evidence=aligner.evidence, counts=aligner.counts)
+    solve = aligner.solve
     round_, plan = (start.round, start.plan) if isinstance(start, Run) else (start, solve(start))
     count = 0
     for stage in stages:

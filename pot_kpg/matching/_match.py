@@ -52,7 +52,8 @@ def match(
     source, target : two tables of points, two graphs or two meshes
         Points are arrays, sparse matrices, data frames or AnnData objects, and the two sides need
         no feature in common. A graph is a :class:`Graph` or a networkx graph, and a mesh is a
-        :class:`Mesh`. A bare matrix is always points.
+        :class:`Mesh`. A bare matrix is always points. Between CUDA tensors, the work on all pairs
+        runs on their device.
     K : (source, target) pairs, or a dict of them
         Integers are positions. Where a side has names (a frame's index, ``obs_names``, node keys),
         they may be names. An item may stand in several pairs.
@@ -102,7 +103,9 @@ def match(
     evidence = read_evidence(*sides, K, labels, common, exclude, by)
     if not isinstance(random_state, np.random.Generator):
         random_state = np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
-    findings, trust = grow(kind, *sides, evidence, random_state, Options(verbose=verbose).report)
+    report = Options(verbose=verbose).report
+    with sides[0].gpu.without_autocast(), sides[1].gpu.without_autocast():
+        findings, trust = grow(kind, *sides, evidence, random_state, report)
     if findings.failure:
         warn(f"The match is not reliable. {findings.failure}")
     ours, theirs = (replace(s, names=g.names) for s, g in zip(findings.sides, sides, strict=True))

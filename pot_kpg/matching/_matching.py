@@ -278,7 +278,7 @@ class Matching(Stored):
         )
 
     def __repr__(self) -> str:
-        (source, target), suspects = self._sides, self._pairs[self._trust < TRUSTED]
+        (source, target), suspects = self._sides, np.flatnonzero(self._trust < TRUSTED)
         lines = [
             f"Matching of {len(source):,} source and {len(target):,} target items: "
             + ("reliable" if self.reliable else "NOT reliable"),
@@ -292,7 +292,7 @@ class Matching(Stored):
             ),
         ]
         if len(self._pairs):
-            named = [(_name(source, i), _name(target, j)) for i, j in suspects[:5].tolist()]
+            named = map(self._named_pair, suspects[:5])
             shown = ", ".join(map(repr, named)) + (", ..." if len(suspects) > 5 else "")
             lines.append(
                 f"  suspect pairs       {len(suspects)} of {len(self._pairs)}"
@@ -310,6 +310,10 @@ class Matching(Stored):
     @property
     def _names(self) -> tuple[Names, Names]:
         return self._source.names, self._target.names
+
+    def _named_pair(self, number: int) -> tuple[Any, ...]:
+        ends = zip(self._names, self._pairs[number].tolist(), strict=True)
+        return tuple(end if names is None else names[end] for names, end in ends)
 
     def _given(self) -> scipy.sparse.csr_array:
         """The trust in each pair that is kept."""
@@ -346,7 +350,3 @@ class Matching(Stored):
 def _read_rank(name: str, value: Any) -> int:
     expected = f"a whole number from 1 to {MOST_CANDIDATES}"
     return int(read_number(name, value, expected, lambda x: x in range(1, MOST_CANDIDATES + 1)))
-
-
-def _name(side: Side, position: int) -> Any:
-    return position if side.names is None else side.names[position]

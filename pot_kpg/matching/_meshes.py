@@ -134,7 +134,9 @@ class MeshAligner(Aligner):
 
     def merit(self, round_: Round, plan: RoundPlan) -> float:
         """One over the misfit, which is 0 for an isometry and near 1 for a random plan."""
-        misfit = max(1 - self._align(plan, self._rank, round_.state, square=True)[2].mean(), 0) + 1e-5
+        misfit = (
+            max(1 - self._align(plan, self._rank, round_.state, square=True)[2].mean(), 0) + 1e-5
+        )
         return 1 / misfit / (_MIRROR_HANDICAP if round_.state.mirrored else 1)
 
     def trust(self, run: Run, pairs: np.ndarray) -> np.ndarray:
@@ -174,7 +176,7 @@ class MeshAligner(Aligner):
                 yield _Reading(guide, mirrored, shares), cost
 
     def _guides(self) -> Iterator[tuple[tuple[float, float], list[_Term]]]:
-        """The distances to the landmarks: between like shapes, unlike ones, or a part and a whole."""
+        """Distances to the landmarks: between like shapes, unlike ones, or a part and a whole."""
         S, T = self._sides
         signatures = _SIGNATURE_WEIGHT, (S.signature(), T.signature())
         if not self._landmarks:
@@ -217,7 +219,9 @@ class MeshAligner(Aligner):
         # Beside landmarks, they count only as far as they are more than noise.
         return [(_term(a, b, S.mass)[0] if self._landmarks else weight, features)]
 
-    def _align(self, plan: RoundPlan, rank: int, reading: _Reading, square: bool = False) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _align(
+        self, plan: RoundPlan, rank: int, reading: _Reading, square: bool = False
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The modes' canonical variates under the plan, and their correlations.
 
         With `square`, a whole keeps only as many as its part has, those that lie most within the
@@ -250,7 +254,7 @@ def _round(
 
 
 def _without_ties(run: Run) -> scipy.sparse.csr_array:
-    """The plan's largest entries. A large node fills several small ones: the nearest comes first."""
+    """The plan's largest entries. Of the small nodes that a large one fills, the nearest leads."""
     plan = run.plan.largest_entries(MOST_CANDIDATES)
     mass, i, j = entries(plan)
     large = mass > 0.1 * np.minimum(run.plan.marginals[0][i], run.plan.marginals[1][j])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from ..base._devices import HOST, Device, device_of, fetch
 from ..base._entries import entries, largest_in_rows, listed, minima, stored_values
 from ..base._limits import has_room
 from ..plans._matrix import DensePlan, MatrixPlan, SparsePlan
@@ -32,9 +33,7 @@ class Round:
     relative: bool = False
     price: float = 0.0  # taken off all costs: under `AtMost`, what a pair may cost
     potentials: np.ndarray | None = None  # of the columns, to start from
-    dense_up_to: float = (
-        2**25
-    )  # pairs; more take less memory as a list, but soft plans lose their tails
+    dense_up_to: float = 2**25  # pairs; a list takes less memory, but cuts a soft plan's tails
     candidates: int = 32  # of each row and column, on such a list
     merit: float = 0.0  # of the plan that the cost came from
     state: Any = None  # what the aligner wants to know in the next round
@@ -57,7 +56,8 @@ class RoundPlan:
 
     def __matmul__(self, values: np.ndarray) -> np.ndarray:
         product = self.pinned @ values
-        product[self.rows] += self.block @ values[self.columns].astype(np.float32)
+        there = device_of(self.block.matrix).put(values[self.columns], np.float32)
+        product[self.rows] += fetch(self.block @ there)
         return product
 
     @cached_property
@@ -80,7 +80,7 @@ class RoundPlan:
 
 
 def transport(
-    round_: Round, evidence: Evidence, counts: tuple[np.ndarray, np.ndarray]
+    round_: Round, evidence: Evidence, counts: tuple[np.ndarray, np.ndarray], device: Device = HOST
 ) -> RoundPlan:
     """Each pair is pinned: it takes one item, of the `counts` that its two nodes stand for."""
     pinned, (a, b) = _pin(np.unique(evidence.pairs, axis=0), round_.weights, counts)
@@ -89,8 +89,9 @@ def transport(
         nothing = DensePlan(np.zeros((len(rows), len(columns)), np.float32))
         return RoundPlan(nothing, rows, columns, pinned, potentials)
     size = len(rows) * len(columns)
-    dense = size <= round_.dense_up_to and has_room(_DENSE_BYTES * size)
-    matrix = round_.cost.working_matrix(rows, columns, None if dense else round_.candidates)
+    dense = size <= round_.dense_up_to and has_room(_DENSE_BYTES * size, device)
+    cost = round_.cost.for_passes_on(device)
+    matrix = cost.working_matrix(rows, columns, None if dense else round_.candidates)
     unit = _typical_cost(matrix) if round_.relative else 1.0
     reg, values = round_.reg * unit, stored_values(matrix)
     if round_.price:
@@ -122,7 +123,7 @@ def _pin(
 def _typical_cost(matrix: Any) -> float:
     """Of a node's cheapest pair, on the smaller side: only there can all have a counterpart."""
     lowest = minima(matrix, axis=0 if matrix.shape[1] < matrix.shape[0] else 1)
-    return max(float(np.median(lowest)), 100 * float(np.finfo(matrix.dtype).eps))
+    return max(float(np.median(lowest)), 100 * float(np.finfo(lowest.dtype).eps))
 
 
 def _forbid(
@@ -133,6 +134,6 @@ def _forbid(
         (values, i, j), n = entries(matrix), len(columns)
         keys = np.searchsorted(rows, pairs[:, 0]) * n + np.searchsorted(columns, pairs[:, 1])
         if values.ndim == 2:
-            values.flat[keys] += penalty
+            values[np.divmod(keys, n)] += penalty
         else:
             values[np.isin(i * np.intp(n) + j, keys)] += penalty

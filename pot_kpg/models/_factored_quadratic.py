@@ -23,7 +23,7 @@ from ._starts import independent_marginals, starts_from_guide
 
 
 def minimise_factored_quadratic(constraints: Constraints, options: Options) -> Outcome:
-    """As `minimise_quadratic`, from the same starts. The guide may be dense, and there is no mask."""
+    """As `minimise_quadratic`, from the same starts. The guide may be dense; there is no mask."""
     problem, pairs = constraints.problem, constraints.problem.keypoints
     structures: Any = [term.cost for term in problem.structures]
     quadratic = FactoredQuadratic(structures[0], structures[1], problem.structures[0].weight)
@@ -48,7 +48,9 @@ def minimise_factored_quadratic(constraints: Constraints, options: Options) -> O
     )
 
 
-def _starts(constraints: Constraints, descent: MomentDescent, options: Options) -> Iterator[Iterate]:
+def _starts(
+    constraints: Constraints, descent: MomentDescent, options: Options
+) -> Iterator[Iterate]:
     guide = constraints.problem.costs[0].cost
     yield descent.iterate(*_independent_coupling(constraints, guide))
     if starts_from_guide(constraints, guide):

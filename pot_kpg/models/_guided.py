@@ -79,7 +79,11 @@ def solve_guided(task: Task, guide: Guide, options: Options, output: Output = ON
         sides: Any = task.source, task.target
         factored = has_factored_structures(sides, model, options, task.mask is not None)
         for name, side in zip(("C1", "C2"), sides, strict=True):
-            C = side.factored_structure(options.passes) if factored else DenseCost(side.structure, name)
+            C = (
+                side.factored_structure(options.passes)
+                if factored
+                else DenseCost(side.structure, name)
+            )
             structures.append(Term.of(name, C, model.alpha))
     masks = {"mask": task.mask}
     problem = state_problem(

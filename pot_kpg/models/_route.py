@@ -149,7 +149,11 @@ def lazy_if_large(
 
 
 def _obstacle(
-    sides: tuple[Geometry, Geometry], model: Model, guide: GuideSettings | None, options: Options, masked: bool
+    sides: tuple[Geometry, Geometry],
+    model: Model,
+    guide: GuideSettings | None,
+    options: Options,
+    masked: bool,
 ) -> tuple[str, str] | None:
     """What stands in the way of a lazy route, and what to use instead."""
     for side in sides:

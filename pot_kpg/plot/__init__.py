@@ -1,8 +1,8 @@
 """Pictures of plans, drawn with matplotlib in colours that colour-blind readers can tell apart.
 
 Each function draws on `ax`, or on a new figure, and returns the axes. A plan may be a dense or
-sparse array of any backend, or the result of :func:`~pot_kpg.solve_sample` or
-:func:`~pot_kpg.graph_ot`. Labels are drawn as plain text, so a dollar sign starts no formula.
+sparse array of any backend, or the result of :func:`~pot_kpg.match`, :func:`~pot_kpg.solve_sample`
+or :func:`~pot_kpg.graph_ot`. Labels are drawn as plain text, so a dollar sign starts no formula.
 """
 
 try:
@@ -16,5 +16,6 @@ except ImportError as error:
 from ._convergence import convergence
 from ._heatmap import alignment, heatmap
 from ._matching import matching
+from ._report import confidence, embedding
 
-__all__ = ["alignment", "convergence", "heatmap", "matching"]
+__all__ = ["alignment", "confidence", "convergence", "embedding", "heatmap", "matching"]

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from ..base._backends import Array
 from ..base._pairs import read_pairs
 from ._canvas import COLOURS, KEYPOINT, PLAIN, read_axes
-from ._input import UNLABELLED, Drawable, names_of, read_class_codes, read_plan
+from ._input import UNLABELLED, Drawable, names_of, read_class_codes, read_keypoints, read_plan
 
 _MAX_CELLS = 150  # a side, so that each is wider than a pixel
 _MAX_CLASS_BORDERS = 20
@@ -29,7 +29,7 @@ def heatmap(
 
     Parameters
     ----------
-    P : array-like, shape (m, n), or OTResult
+    P : array-like, shape (m, n), OTResult or Matching
         A plan, or a boolean mask. Of a mask, the forbidden pairs are dark.
     K : array-like, shape (U, 2), optional
         Keypoint pairs, which are ringed.
@@ -50,7 +50,7 @@ def heatmap(
     ['cat', 'dog']
     """
     plan = read_plan(P)
-    pairs = read_pairs([] if K is None else K, plan.shape)
+    pairs = read_keypoints(K, P, plan.shape)
     codes, classes = read_class_codes(ys, yt, plan.shape, names_of(P))
     codes = [np.where(code == UNLABELLED, len(classes), code) for code in codes]
     places = [code.argsort(kind="stable").argsort() for code in codes]

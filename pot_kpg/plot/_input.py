@@ -10,7 +10,9 @@ from ..base._arrays import read_matrix, read_sparse, refuse_entries
 from ..base._backends import Array
 from ..base._labels import read_labels, shared_codes
 from ..base._names import Names, column_names, row_names
+from ..base._pairs import Pairs, read_pairs
 from ..base._sparse import is_sparse
+from ..matching._matching import Matching
 
 Drawable: TypeAlias = np.ndarray | scipy.sparse.coo_array
 UNLABELLED = -1
@@ -18,7 +20,9 @@ UNLABELLED = -1
 
 def read_plan(P: Array) -> Drawable:
     """A plan or a mask on the host. A sparse one stays sparse, since it may be huge."""
-    if isinstance(P, OTResult):
+    if isinstance(P, Matching):
+        P = P.plan
+    elif isinstance(P, OTResult):
         sparse = None if P.lazy_plan is None else P.sparse_plan
         P = P.plan if sparse is None else sparse
         if P is None:
@@ -34,6 +38,13 @@ def read_plan(P: Array) -> Drawable:
         plan = entries = read_matrix("P", P)
     refuse_entries(name, entries, ~((entries >= 0) & (entries < np.inf)), "non-negative masses")
     return plan
+
+
+def read_keypoints(K: Array, P: Array, shape: tuple[int, ...]) -> Pairs:
+    """By default, those that a `Matching` was given."""
+    if K is None:
+        K = P._pairs if isinstance(P, Matching) else []
+    return read_pairs(K, shape, repeats=True)
 
 
 def read_class_codes(

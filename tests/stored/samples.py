@@ -26,7 +26,7 @@ AS_IF_LARGE = {
         "pot_kpg.da._coupling._DENSE_UP_TO": 0,
     },
     2: {
-        "pot_kpg.models._route._ONE_BLOCK": 0,
+        "pot_kpg.solvers._landmarks._ONE_BLOCK": 0,
         "pot_kpg.solvers._landmarks.CELLS": 12,
         "pot_kpg.models._route._DENSE_UP_TO": 0,
     },

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...base._limits import require_memory
+from ...costs._factored import FactoredCost
 from ...costs._sparse import SparseCost
 from ...geometry._points import Points
 from ...solvers._marginals import AtMost
@@ -16,7 +17,7 @@ from .._aligner import Aligner, Findings, Refine, Run, Stage, require_pairs_with
 from .._evidence import TRUSTED, Evidence
 from .._ranking import MOST_CANDIDATES
 from .._side import Side
-from .._transport import Round, RoundPlan, transport
+from .._transport import Round, RoundPlan
 from ._canonical import canonical_cost
 from ._chance import chance_of_fit
 from ._guides import MOST_ANCHORS, Anchors, Costs, Fit
@@ -84,6 +85,7 @@ class PointAligner(Aligner):
     ) -> None:
         super().__init__(source, target, evidence, rng)
         self._sides = source.components, target.components
+        self.device = source.gpu if source.gpu.is_gpu else target.gpu
         for name, side in zip(("source", "target"), self._sides, strict=True):
             if len(side.nodes) == 1 < len(side.node_of):
                 raise ValueError(
@@ -126,13 +128,13 @@ class PointAligner(Aligner):
         def attempt(start: Run) -> _Tried:
             fit = start.round.state.fit
             run = refine(start, _stages(fit))
-            share = distinct_share(run.round.cost)
+            share = distinct_share(self._there(run.round.cost))
             return _Tried(
                 run, share, beyond_chance(share, self._size, min(_SEARCH_RANK, fit.most_axes))
             )
 
         rigid = Costs(self._anchors.by_distances(), fit=self._fit)
-        if distinct_share(rigid.cost) > _DISTINCT:
+        if distinct_share(self._there(rigid.cost)) > _DISTINCT:
             yield attempt(
                 refine(replace(self._fine(rigid), marginals=(AtMost, AtMost), price=_PRICE))
             )
@@ -174,10 +176,10 @@ class PointAligner(Aligner):
             cost, kind = check.run.round.cost, check.run.round.state.fit.by_likelihood
             if kind in hopeful:
                 attempt, fits = hopeful[kind]
-                if shows_partners(cost, held):
+                if shows_partners(self._there(cost), held):
                     return attempt
                 if fits and fits_closely(cost, pairs[tested]):  # which shows a map, and no more
-                    suggestive = shows_partners(cost, held, _SIGNIFICANT)
+                    suggestive = shows_partners(self._there(cost), held, _SIGNIFICANT)
                     return attempt if suggestive else attempt._replace(share=0.0)
         return None
 
@@ -198,16 +200,20 @@ class PointAligner(Aligner):
         return isinstance(run.round.cost, SparseCost)
 
     def trust(self, run: Run, pairs: np.ndarray) -> np.ndarray:
-        cost = run.round.state.cost + self._anchors.conflicts
+        smooth = run.round.state.alignment is None
+        cost = self._populations.without_guide(run) if smooth else run.round.state.cost
+        cost += self._anchors.conflicts
         if not self.is_settled(run):
             return neighbourhood_trust(cost, pairs)
-        return Partners(cost, self.counts, replace(self.evidence, pairs=pairs[:0])).trust(pairs)
+        unpinned = replace(self.evidence, pairs=pairs[:0])
+        return Partners(self._there(cost), self.counts, unpinned).trust(pairs)
 
     def conclude(self, run: Run, trust: np.ndarray, refine: Refine) -> Findings:
         failure = "" if self._beats_chance(run, trust) else _FAILURE
         trusted = replace(self.evidence, pairs=self.given[trust >= TRUSTED])
         if self.is_settled(run):
-            found = Partners(run.round.state.cost + self._anchors.conflicts, self.counts, trusted)
+            cost = self._there(run.round.state.cost + self._anchors.conflicts)
+            found = Partners(cost, self.counts, trusted)
             plan, covered = found.plan(), found.coverage(self._sides)
         else:
             smooth = run if run.round.state.alignment is None else self._smooth_run(refine)
@@ -216,7 +222,7 @@ class PointAligner(Aligner):
             else:
                 weights = self._populations.shared_weights(smooth)
                 last = replace(run.round, weights=weights, sweeps=_FULL_SWEEPS)
-            plan = transport(last, trusted, self.counts)
+            plan = self.solve(last, trusted)
             found, covered = Partners.unknown(plan, self.counts), self._populations.coverage(smooth)
         kept, sides = plan.largest_entries(MOST_CANDIDATES), []
         for side, (confidence, present) in enumerate(found.at_best_of(kept)):
@@ -239,13 +245,16 @@ class PointAligner(Aligner):
         graphs = [side.neighbours for side in self._sides]
         return chance_of_fit(graphs, anchors.weights, self.rng) < _SIGNIFICANT
 
+    def _there(self, cost: FactoredCost) -> FactoredCost:
+        return cost.for_passes_on(self.device)
+
     def _fine(self, costs: Costs) -> Round:
         cost = costs.cost + self._anchors.conflicts
         round_ = Round(cost, self.counts, _SWEEPS, 1 / _SHARPNESS, relative=True, state=costs)
         return replace(round_, potentials=np.zeros(cost.shape[1]))
 
     def _partial(self, costs: Costs) -> Round:
-        cost = SparseCost(rarities(costs.cost + self._anchors.conflicts))
+        cost = SparseCost(rarities(self._there(costs.cost + self._anchors.conflicts)))
         round_ = Round(cost, self.counts, 20, _RARITY_REG, (AtMost, AtMost), price=_RARITY_PRICE)
         return replace(round_, potentials=np.zeros(cost.shape[1]), state=costs)
 

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse
 from scipy.stats import binom
 
+from ...base._devices import fetch
 from ...base._entries import entries, listed
 from ...costs._candidates import cheapest
 from ...costs._factored import FactoredCost
@@ -85,7 +86,7 @@ def _upper_bound(share: float, count: int, level: float = _SIGNIFICANT) -> float
 
 def pair_ranks(cost: FactoredCost, pairs: np.ndarray) -> np.ndarray:
     """The share of the columns that each given row prefers to its given partner."""
-    rows = map(cost.rows, pairs[:, 0])
+    rows = (fetch(cost.rows(i)) for i in pairs[:, 0].tolist())
     return np.array([np.mean(row < row[j]) for row, j in zip(rows, pairs[:, 1], strict=True)])
 
 

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from ...base._devices import device_of
 from ...costs._factored import FactoredCost
 from ...geometry._components import Components
 from ...solvers._marginals import Fixed, Penalised
@@ -59,6 +60,11 @@ class Populations:
         weights = self._sampled if balanced else self._weights(plan, self._sampled)
         return self._round(Costs(cost), weights, _REG, balanced)
 
+    def without_guide(self, run: Run) -> FactoredCost:
+        """The cost that the plan alone implies. The guide would vouch for its own pairs."""
+        guide = self._anchors.by_diffusion
+        return turned_cost(self._bases, run.plan.marginals, run.plan, guide, share=0)
+
     def on_all_nodes(self, run: Run) -> Round:
         balanced = _is_balanced(run.round)
         weights = self._counts if balanced else self._weights(run.plan, self._counts)
@@ -108,7 +114,9 @@ class Populations:
             wanted = plan @ (other / np.maximum(plan.marginals[1], 1e-300))
             ratio = self._density(side, wanted, 3 * _POPULATION)
             shifts.append(own @ (1 - np.minimum(ratio, 1)))
-        return bool(even.block.toarray()[far].sum() > _FORCED or np.mean(shifts) > _SHIFTED)
+        plan = even.block.matrix
+        forced = float((plan * device_of(plan).put(far)).sum())
+        return bool(forced > _FORCED or np.mean(shifts) > _SHIFTED)
 
     def _density_ratios(self, run: Run) -> list[np.ndarray]:
         """Around each node, the other side's density over its own."""

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ...base._devices import device_of, fetch, is_torch
 from ...base._entries import entries, minima, stored_values
 from ...plans._matrix import MatrixPlan, plan_of
 from ...problem._options import Options
@@ -24,18 +25,19 @@ def scale_roughly(
     sweeps: int,
     start: np.ndarray | None,
 ) -> Solution:
-    """The plan after some iterations on a dense or CSR cost, which it overwrites. Its rows hold.
+    """The plan after some iterations on a cost, which it overwrites. Its rows hold.
 
-    `start` holds the columns' potentials. By default they give each column a pair of cost 0.
+    The cost is dense, on any device, or CSR. `start` holds the columns' potentials. By default they
+    give each column a pair of cost 0.
     """
-    values, i, j = entries(matrix)
+    (values, i, j), put = entries(matrix), device_of(matrix).put
     if start is not None:
-        values -= start.astype(values.dtype)[j]
+        values -= put(start, values.dtype)[j]
     f = minima(matrix, axis=1)
-    values -= f[i]
+    values -= put(f)[i]
     if start is None:
         start = minima(matrix, axis=0)
-        values -= start[j]
+        values -= put(start)[j]
     kernel = _SingleKernel(matrix, rows, columns, Options())
     with np.errstate(all="ignore"):  # a row without candidates has a sum of 0
         sweep = kernel.rebuild(f.astype(np.float64), start.astype(np.float64), reg)
@@ -51,9 +53,10 @@ class _SingleKernel(StoredKernel):
 
     def plan(self, sweep: Sweep, final: bool = True) -> MatrixPlan:
         (values, i, j), top = entries(self.cost), sweep.start.max()
+        device = device_of(values)
         values *= self._single(np.exp(sweep.start - top))[j]
-        values *= np.exp(np.clip(sweep.rows.scaling + top, -25, 80)).astype(np.float32)[i]
-        np.maximum(values, np.float32(1e-30), out=values)  # subnormal floats are slow
+        values *= device.put(np.exp(np.clip(sweep.rows.scaling + top, -25, 80)), np.float32)[i]
+        device.xp.clip(values, 1e-30, None, out=values)  # subnormal floats are slow
         return plan_of(self.cost)
 
     def curvature(self, sweep: Sweep, floor: float) -> Any:
@@ -61,19 +64,17 @@ class _SingleKernel(StoredKernel):
 
     def _absorb(self) -> None:
         stored_values(self.cost)[...] *= -1 / self.reg
-        self.cost = self.cost.astype(np.float32, copy=False)
-        exponents = stored_values(self.cost)
-        np.exp(np.maximum(exponents, _LOG_ENTRY, out=exponents), out=exponents)
+        self.cost = self.cost.float() if is_torch(self.cost) else self.cost.astype("f4", copy=False)
+        exponents, xp = stored_values(self.cost), device_of(self.cost).xp
+        xp.exp(xp.clip(exponents, _LOG_ENTRY, None, out=exponents), out=exponents)
 
     def _sums(self, side: int, factors: np.ndarray) -> np.ndarray:
         single = self._single(factors)
-        return (self.cost @ single if side == 0 else single @ self.cost).astype(np.float64)
+        return fetch(self.cost @ single if side == 0 else single @ self.cost).astype(np.float64)
 
     def _exact_log_sums(self, side: int, points: np.ndarray, other: np.ndarray) -> np.ndarray:
-        return np.full(
-            np.count_nonzero(points), -np.inf
-        )  # by the floors, only empty ones underflow
+        """By the floors, only empty sums underflow."""
+        return np.full(np.count_nonzero(points), -np.inf)
 
-    @staticmethod
-    def _single(factors: np.ndarray) -> np.ndarray:
-        return np.maximum(factors, np.exp(_LOG_FACTOR)).astype(np.float32)
+    def _single(self, factors: np.ndarray) -> Any:
+        return device_of(self.cost).put(np.maximum(factors, np.exp(_LOG_FACTOR)), np.float32)

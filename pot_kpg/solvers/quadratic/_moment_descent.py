@@ -101,7 +101,10 @@ class MomentDescent:
         if not reg:
             plan = SparsePlan(LazyPlan.of(found.plan).sparse())
             return replace(found, plan=plan), self.iterate(plan, plan.inner(self._guide))
-        iterate, paid = self.iterate(found.plan, 0), found.plan.total_cost(cost, found.u, found.v, reg)
+        iterate, paid = (
+            self.iterate(found.plan, 0),
+            found.plan.total_cost(cost, found.u, found.v, reg),
+        )
         return found, replace(iterate, linear=paid - self._quadratic.product(iterate.moments, at))
 
     def _exact_steps(

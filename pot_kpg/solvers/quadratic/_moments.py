@@ -47,7 +47,9 @@ class FactoredQuadratic:
         """Of a lazy entropic plan, they take one pass over all pairs."""
         (Zs, Zt), sent, received = (C.left for C in self._sides), plan.sum(1), plan.sum(0)
         cross = Zs.T @ (plan @ Zt) if Zt.shape[1] <= Zs.shape[1] else (plan.T @ Zs).T @ Zt
-        return Moments(sent, received, self._squared_times(0, sent), self._squared_times(1, received), cross)
+        return Moments(
+            sent, received, self._squared_times(0, sent), self._squared_times(1, received), cross
+        )
 
     def gradient(self, at: Moments) -> FactoredCost:
         (Zs, Zt), middle = (C.left for C in self._sides), -4 * self._alpha * self._middle(at)
@@ -83,7 +85,9 @@ class FactoredQuadratic:
         if known is None or not np.allclose(known[0], masses, rtol=1e-14, atol=0):
             parts = slices(len(masses), _AT_ONCE)
             scatter = sum((C.right[rows].T * masses[rows]) @ C.right[rows] for rows in parts)
-            squares = [np.einsum("ij,ij->i", C.left[rows] @ scatter, C.left[rows]) for rows in parts]
+            squares = [
+                np.einsum("ij,ij->i", C.left[rows] @ scatter, C.left[rows]) for rows in parts
+            ]
             known = self._known[side] = masses, np.concatenate(squares)
         return known[1]
 

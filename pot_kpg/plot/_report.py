@@ -1,0 +1,92 @@
+"""What a `Matching` says of itself: its joint embedding, and its confidence."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from ..base._backends import Array
+from ..matching._evidence import TRUSTED
+from ..matching._matching import Matching
+from ._canvas import COLOURS, PLAIN, read_axes
+from ._input import names_of, read_class_codes
+from ._sides import GREY, MARKERS, class_colours, explain
+
+_NAMED = 5  # suspect pairs: more would overlap
+
+
+def embedding(
+    found: Matching, *, ys: Array = None, yt: Array = None, ax: Axes | None = None
+) -> Axes:
+    """Draw both sides on the first two axes of :meth:`~pot_kpg.Matching.embed`.
+
+    Parameters
+    ----------
+    found : Matching
+        The result of :func:`~pot_kpg.match`.
+    ys, yt : array-like, shapes (m,) and (n,), optional
+        Classes, which colour the points. Without them the colour tells the side.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; a new figure by default.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    places = _read_matching(found).embed()
+    codes, classes = read_class_codes(ys, yt, tuple(map(len, places)), names_of(found))
+    ax, area = read_axes(ax, (5, 5)), np.clip(8000 / max(map(len, places)), 3, 26)
+    for side, Z in enumerate(places):
+        colours = class_colours(codes[side] if classes else np.full(len(Z), side))
+        ax.scatter(Z[:, 0], Z[:, 1], area, colours, marker=MARKERS[side], alpha=0.6, linewidths=0)
+    ax.set_aspect("equal", adjustable="datalim")
+    ax.set_axis_off()
+    explain(ax, classes, has_keypoints=False, has_unmatched=False)
+    return ax
+
+
+def confidence(found: Matching, *, ax: Axes | None = None) -> Axes:
+    """Draw the source items' confidence in falling order, and the trust in each given pair.
+
+    The pairs are spread along the same axis, also in falling order. Those below 0.5 are suspect,
+    and the last five of them are named.
+
+    Parameters
+    ----------
+    found : Matching
+        The result of :func:`~pot_kpg.match`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; a new figure by default.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    sure, ax = np.sort(_read_matching(found).confidence)[::-1], read_axes(ax, (6, 3.6))
+    shares = np.linspace(0, 1, len(sure) + 1)
+    ax.stairs(sure, shares, fill=True, color=COLOURS[4], alpha=0.6, label="confidence of an item")
+    order = np.argsort(-found.keypoint_trust, kind="stable")
+    trust, places = found.keypoint_trust[order], (np.arange(len(order)) + 0.5) / max(len(order), 1)
+    suspect = trust < TRUSTED
+    for chosen, marker, colour, label in (
+        (~suspect, "o", "black", "trust in a given pair"),
+        (suspect, "X", COLOURS[5], "suspect pair"),
+    ):
+        if chosen.any():
+            ax.scatter(places[chosen], trust[chosen], 25, colour, marker=marker, label=label)
+    for k in np.flatnonzero(suspect)[-_NAMED:]:
+        text, place = "{}, {}".format(*found._named_pair(order[k])), (places[k], trust[k])
+        style: dict[str, Any] = {"size": 7, "rotation": 90, "ha": "center", **PLAIN}
+        ax.annotate(text, place, (0, 8), textcoords="offset points", **style)
+    ax.axhline(TRUSTED, color=GREY, linewidth=0.6, linestyle=":")
+    ax.set(xlim=(0, 1), ylim=(-0.04, 1.04), ylabel="probability of being right")
+    ax.set(xlabel="share of the items, or of the pairs")
+    ax.set_title("reliable" if found.reliable else "NOT reliable")
+    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=3, frameon=False, fontsize=8)
+    return ax
+
+
+def _read_matching(found: Any) -> Matching:
+    if not isinstance(found, Matching):
+        raise ValueError(f"found must be the result of match, got {type(found).__name__}.")
+    return found
