@@ -1,35 +1,19 @@
 """Accuracy of the estimators on real data: python benchmarks/adaptation.py FOLDER [name ...]"""
 
-import argparse
 import warnings
 from functools import partial
-from pathlib import Path
 
 import matching_tasks
 import numpy as np
 import peers
 import tasks
-from scipy.stats import sem
+from scores import DRAWS, report, run_on_folder, with_error
 from sklearn.metrics import roc_auc_score
 
 import pot_kpg as kpg
 from pot_kpg.metrics import foscttm, open_set_scores
 
-DRAWS = range(1000, 1020)  # seeds that no default was tuned on
 FEW_DRAWS = DRAWS[:5]
-
-
-def with_error(draws, digits):
-    """The mean of the draws, with its standard error."""
-    error = f" ± {sem(draws):.{digits}f}" if len(draws) > 1 else ""
-    return f"{np.mean(draws):.{digits}f}{error}"
-
-
-def report(name, scores, digits=1):
-    """`scores` has a row for each task, and a column for each draw."""
-    each = " ".join(f"{score:.{digits}f}" for score in np.mean(scores, axis=1))
-    mean = with_error(np.mean(scores, axis=0), digits)
-    print(f"  {name:36}{mean:>16}   {each if len(scores) > 1 else ''}", flush=True)
 
 
 def accuracies(method, problems, per_class=1, draws=DRAWS):
@@ -222,11 +206,4 @@ def ablations(folder):
 
 if __name__ == "__main__":
     every = [closed_set, other_closed_sets, open_set, unknown_fraction, alignment, proportions]
-    every += [keypoints, pot_solvers, ablations]
-    benchmarks = {function.__name__: function for function in every}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", help=f"of {', '.join(benchmarks)}; all by default")
-    arguments = parser.parse_args()
-    for name in arguments.names or benchmarks:
-        benchmarks[name](arguments.folder)
+    run_on_folder([*every, keypoints, pot_solvers, ablations], __doc__)

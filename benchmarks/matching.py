@@ -1,0 +1,124 @@
+"""Accuracy and time of `match` on real data: python benchmarks/matching.py FOLDER [name ...]"""
+
+import resource
+import warnings
+
+import matching_peers as peers
+import matching_tasks as tasks
+import numpy as np
+from harness import timed
+from matching_tasks import Task
+from scores import generators, report, run_on_folder
+
+import pot_kpg as kpg
+
+PAIR_COUNTS = 3, 5, 10, 30, 100
+
+
+def match(task):
+    return task.match().partner
+
+
+def compare(title, drawn, methods, score=Task.top_1, digits=1):
+    """`drawn` has a list of draws for each task."""
+    print(f"{title}, {len(drawn[0])} draws: the mean, then each task")
+    for method in methods:
+        scores, times = np.zeros((2, len(drawn), len(drawn[0])))
+        for cell in np.ndindex(scores.shape):
+            task = drawn[cell[0]][cell[1]]
+            times[cell], answer = timed(lambda: method(task), repeats=1)  # noqa: B023
+            scores[cell] = score(task, answer)
+        report(f"{method.__name__}, {times.mean():.1f} s", scores, digits)
+        if len(drawn) > 1 and method is methods[0]:
+            for number in range(len(drawn)):
+                report(
+                    f"  task {number + 1}, {times[number].mean():.1f} s", scores[[number]], digits
+                )
+
+
+def draws(make, folder, names, count, *options):
+    return [[make(folder, name, rng, *options) for rng in generators(count)] for name in names]
+
+
+def embeddings(folder):
+    drawn = draws(tasks.embeddings, folder, tasks.ENCODERS, 6)
+    compare("embeddings, top-1", drawn, [match, peers.relative])
+    compare("the same", [task[:1] for task in drawn], [peers.gromov])
+
+
+def new_rows(folder):
+    def transform(task):
+        return task.match().transform
+
+    def among_new(task, mapping):
+        return tasks.retrieved(mapping(task.held["new"][0]), task.held["new"][1])
+
+    def in_whole_index(task, mapping):
+        return tasks.retrieved(mapping(task.held["new"][0]), task.held["new"][1], task.target)
+
+    drawn = draws(tasks.new_rows, folder, tasks.ENCODERS, 3)
+    compare("new rows, no rows in common", drawn, [transform, peers.ridge], among_new)
+    drawn = draws(tasks.new_queries, folder, tasks.ENCODERS, 3)
+    compare("new queries in the whole index", drawn, [transform, peers.ridge], in_whole_index)
+
+
+def cells(folder):
+    def images(task):
+        return task.match().transform(task.source)
+
+    def keypoint_transport(task):
+        return kpg.KeypointTransport().fit_transform(task.source, Xt=task.target, K=task.K)
+
+    def gromov(task):
+        return task.target[peers.gromov(task)]
+
+    drawn = draws(tasks.cells, folder, tasks.CELLS, 3)
+    compare("cells, FOSCTTM", drawn, [images, keypoint_transport, gromov], Task.foscttm, 4)
+
+
+def small_graphs(folder):
+    drawn = draws(tasks.graphs, folder, tasks.SMALL_GRAPHS, 6)
+    methods = [match, peers.quadratic_assignment, peers.percolation, peers.gromov]
+    compare("small graphs, top-1", drawn, methods)
+
+
+def ranked_graphs(folder):
+    def candidates(task):
+        return task.match().candidates(100)[0]
+
+    drawn = draws(tasks.graphs, folder, tasks.RANKED_GRAPHS, 3, 0.3)
+    compare("graphs with 30% of the pairs, MRR", drawn, [candidates], Task.mrr, 3)
+
+
+def meshes(folder):
+    drawn = draws(tasks.shapes, folder, tasks.SHAPES, 1)
+    compare("meshes, geodesic error", drawn, [match, peers.zoomout], Task.geodesic_error, 2)
+
+
+def pair_counts(folder):
+    for count in PAIR_COUNTS:
+        drawn = draws(tasks.embeddings, folder, tasks.ENCODERS[2:3], 3, count)
+        drawn += draws(tasks.graphs, folder, tasks.SMALL_GRAPHS[::2], 3, count)
+        compare(f"{count} pairs: English to German captions, celegans, yeast", drawn, [match])
+
+
+def large_graph(_):
+    drawn = [[tasks.large_graph(rng) for rng in generators(1)]]
+    compare("the large graph, top-1", drawn, [match, peers.percolation])
+    _print_peak()
+
+
+def vocabulary(_):
+    compare("the vocabulary, top-1", [[tasks.vocabulary(rng) for rng in generators(1)]], [match])
+    _print_peak()
+
+
+def _print_peak():
+    """It covers all that the process has run, so name this benchmark alone."""
+    print(f"  peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB")
+
+
+if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "The match is not reliable")
+    every = [embeddings, new_rows, cells, small_graphs, ranked_graphs, meshes, pair_counts]
+    run_on_folder([*every, large_graph, vocabulary], __doc__)
