@@ -1,37 +1,39 @@
-"""``python -m pot_kpg``: match two feature views of digits from one known pair a class."""
+"""``python -m pot_kpg``: find each digit's partner in other features, from ten known pairs."""
 
 import time
 
+import numpy as np
 import ot
+from sklearn.datasets import load_digits
 
-from . import guiding_matrix, kpg_rl, solve_sample
-from .datasets import load_two_view_digits
+from . import match, solve_sample
 
-_GW_STEPS = 20  # POT needs about 50 to converge here, which would take half a minute
+_IMAGES, _FEATURES, _PAIRS = 400, 100, 10
 
 
 def main() -> None:
-    data = load_two_view_digits(random_state=0)
-    Xs, Xt, K = data.Xs, data.Xt, data.K
-    print(f"Source: {len(Xs)} digits as {Xs.shape[1]} pixels.")
-    print(f"Target: {len(Xt)} other digits as {Xt.shape[1]} Fourier magnitudes.")
-    print(f"Known:  {len(K)} pairs, the most central digit of each class on each side.\n")
+    rng = np.random.default_rng(0)
+    Xs, truth = rng.permutation(load_digits().data)[:_IMAGES], rng.permutation(_IMAGES)
+    weights = rng.normal(size=(Xs.shape[1], _FEATURES)) * rng.lognormal(size=(Xs.shape[1], 1))
+    Xt = np.maximum((Xs - Xs.mean(0)) @ weights, 0)[truth.argsort()]
+    K = list(enumerate(truth[:_PAIRS]))
+    print(f"Source: {_IMAGES} images of digits, as {Xs.shape[1]} pixels.")
+    print(f"Target: the same images, shuffled, as {_FEATURES} features of a random network.")
+    print(f"Known:  {_PAIRS} random pairs.\n")
     methods = {
-        "POT Gromov-Wasserstein, no keypoints": lambda: ot.gromov.gromov_wasserstein(
-            *(C / C.max() for C in (ot.dist(Xs), ot.dist(Xt))), max_iter=_GW_STEPS
-        ),
-        "KPG-RL": lambda: kpg_rl([], [], None, guiding_matrix(Xs, Xt, K), K),
-        "KPG-RL-GW": lambda: solve_sample(Xs, Xt, K, model="gw").plan,
+        "POT's Gromov-Wasserstein, without pairs": lambda: ot.gromov.gromov_wasserstein(
+            *(C / C.max() for C in (ot.dist(Xs), ot.dist(Xt)))
+        ).argmax(axis=1),
+        "KPG-RL": lambda: solve_sample(Xs, Xt, K).plan.argmax(axis=1),
+        "KPG-RL-GW": lambda: solve_sample(Xs, Xt, K, model="gw").plan.argmax(axis=1),
+        "match": lambda: match(Xs, Xt, K).partner,
     }
-    print(f"{'':38}{'matching accuracy':>18}{'time':>10}")
-    for name, solve in methods.items():
+    print(f"{'':40}{'partners found':>15}{'time':>10}")
+    for name, partners in methods.items():
         started = time.perf_counter()
-        plan = solve()
-        seconds = time.perf_counter() - started
-        accuracy = (data.yt[plan.argmax(axis=1)] == data.ys).mean()
-        print(f"{name:38}{accuracy:18.1%}{seconds:8.2f} s")
-    print("\nAccuracy is the share of source digits whose main partner has the same class.")
-    print(f"POT's solver is stopped after {_GW_STEPS} steps.")
+        share = np.mean((partners() == truth)[_PAIRS:])
+        print(f"{name:40}{share:15.1%}{time.perf_counter() - started:8.2f} s")
+    print("\nEach solver runs to convergence. The shares leave out the known pairs.")
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ ON_POINTS = {
     "gw": lambda Xs, Xt: kpg.solve_sample(Xs, Xt, D.K, model="gw", method="pot").plan,
     "graph_ot": lambda Xs, Xt: kpg.graph_ot(Xs, Xt, K=D.K).plan,
     "transport": lambda Xs, Xt: kpg.KeypointTransport().fit(Xs, D.ys, Xt, Y).transform(Xs),
+    "match": lambda Xs, Xt: kpg.match(Xs, Xt, labels=(D.ys, D.yt)).transform(Xs),
     "classifier": lambda Xs, Xt: kpg.KeypointClassifier().fit(Xt, Y, (Xs, D.ys)).predict(Xt),
     "open set": lambda Xs, Xt: kpg.OpenSetKeypointClassifier().fit(Xt, Y).predict(Xt),
     "suggest": lambda Xs, Xt: kpg.suggest_keypoints(Xs, 4),

@@ -7,6 +7,7 @@ import warnings
 import pytest
 import torch
 from torch.testing import assert_close
+from views import encoded
 
 import pot_kpg as kpg
 from pot_kpg.nn import GOTLoss, KeypointLoss
@@ -165,3 +166,23 @@ def test_autocast_does_not_reach_the_solvers(half):
     with torch.autocast("cuda", half):
         inside = solve()
     assert_close(inside, solve())
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize(
+    "options", [{}, {"mass": 0.7}, {"unbalanced": 0.1}, {"model": "gw"}], ids=str
+)
+def test_the_device_route_gives_the_hosts_plan(options, lazy):
+    data = kpg.datasets.make_blobs(400, random_state=0)
+    Xs, Xt = (torch.tensor(X, device="cuda") for X in (data.Xs, data.Xt))
+    got = kpg.solve_sample(Xs, Xt, data.K, reg=0.02, lazy=lazy, **options)
+    expected = kpg.solve_sample(data.Xs, data.Xt, data.K, reg=0.02, **options)
+    pushed = got.push(Xs)
+    assert got.converged and pushed.is_cuda
+    assert_close(pushed.cpu(), torch.tensor(expected.push(data.Xs)), rtol=0, atol=1e-6)
+
+
+def test_match(rng):
+    views = encoded(rng)
+    found = kpg.match(*(torch.tensor(X, device="cuda") for X in views[:2]), views.K)
+    assert views.accuracy(found) > 0.98 and found.reliable

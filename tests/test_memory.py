@@ -42,6 +42,7 @@ CALLS = {
     "transport, all labelled": lambda: kpg.KeypointTransport().fit(D.Xs, D.ys, D.Xt, D.yt),
     "transform": lambda: FITTED.transform(D.Xs),
     "transform_labels": lambda: FITTED.transform_labels(np.arange(400), continuous=False),
+    "match": lambda: kpg.match(D.Xs, D.Xt, labels=(D.ys, D.yt)),
     "classifier": lambda: kpg.KeypointClassifier().fit(D.Xt, Y, (D.Xs, D.ys)),
     "open set": lambda: kpg.OpenSetKeypointClassifier().fit(D.Xt, Y),
     "suggest": lambda: kpg.suggest_keypoints(D.Xs, 4),

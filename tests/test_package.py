@@ -43,8 +43,8 @@ def test_public_objects_pickle_and_have_docs(name):
 
 def test_the_demo_beats_plain_gromov_wasserstein(capsys):
     main()
-    plain, *guided = map(float, re.findall(r"([\d.]+)%", capsys.readouterr().out))
-    assert len(guided) == 2 and min(guided) > max(plain, 50)
+    plain, *guided, matched = map(float, re.findall(r"([\d.]+)%", capsys.readouterr().out))
+    assert matched > 90 and matched > max(guided) > plain
 
 
 @pytest.mark.parametrize("name", kpg.datasets.__all__)

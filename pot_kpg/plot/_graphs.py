@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from scipy.optimize import linear_sum_assignment
 from scipy.sparse.csgraph import shortest_path
 from sklearn.manifold import smacof
 
@@ -36,7 +37,12 @@ def read_graphs(source: Any, target: Any, fitted: tuple[Names, Names]) -> tuple[
 def layouts(plan: Drawable, source: Any) -> tuple[np.ndarray, np.ndarray]:
     """Multidimensional scaling of the hop counts, from pivots (Brandes and Pich, 2007)."""
     ours = _relaxed(source, in_plane(_hops(source, spread(source.shape[0], _PIVOTS)) ** 2))
-    theirs = barycentres(scipy.sparse.csr_array(plan.T), ours)
+    received = scipy.sparse.csr_array(plan.T)
+    theirs = barycentres(received, ours)
+    if max(plan.shape) <= _RELAXED_UP_TO:  # nodes that share their partners would share a place
+        nodes, partners = linear_sum_assignment(masses := received.toarray(), maximize=True)
+        joined = masses[nodes, partners] > 0
+        theirs[nodes[joined]] = ours[partners[joined]]
     lost = np.isnan(theirs[:, 0])  # these go around the others
     angles = np.linspace(0, 2 * np.pi, lost.sum(), endpoint=False)
     theirs[lost] = np.abs(ours).max() * np.c_[np.cos(angles), np.sin(angles)]

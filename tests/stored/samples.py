@@ -13,6 +13,7 @@ from unittest import mock
 import numpy as np
 import scipy.sparse
 import torch
+from scipy.spatial import Delaunay
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
@@ -61,6 +62,18 @@ def large():
         "result_lazy": kpg.solve_sample(Xs, Xt, K, reg=0.01, lazy=True),
         "result_sparse": kpg.solve_sample(Xs, Xt, K, lazy=True),
         "result_landmarks": kpg.solve_sample(Xs, Xt, K, reg=0.01, method="landmarks"),
+    }
+
+
+def matchings():
+    """Since format 2."""
+    faces, pairs = Delaunay(Xs).simplices, [(i, i) for i in range(5)]
+    edges = scipy.sparse.csr_array((np.ones(len(faces)), faces[:, :2].T), (len(Xs), len(Xs)))
+    return {
+        "matching_partners": kpg.match(Xs, Xs @ [[1, 2], [0, 1]], pairs, exclude=[(6, 7)]),
+        "matching_populations": kpg.match(Xs, Xt, labels=(ys, DATA.yt)),
+        "matching_graphs": kpg.match(kpg.Graph(edges), kpg.Graph(edges), pairs),
+        "matching_meshes": kpg.match(kpg.Mesh(Xs, faces), kpg.Mesh(2 * Xs, faces), pairs),
     }
 
 
@@ -124,6 +137,26 @@ def _result(name, result):
     return found
 
 
+def _matching(name, found):
+    indices, probabilities = found.candidates(5)
+    labels, confidence = found.transfer_labels(ys)
+    Z = np.vstack(found.embed(2))
+    answers = {
+        "candidates": indices,
+        "probabilities": probabilities,
+        "back": found.T.partner,
+        "plan": found.plan.toarray(),
+        "labels": labels,
+        "their confidence": confidence,
+        "values": found.transfer(Xs),
+        "embedding": Z @ Z.T,  # the axes' signs are arbitrary
+        "report": [*found.overlap, *found.coverage, *found.keypoint_trust, found.reliable],
+    }
+    if name in ("matching_partners", "matching_populations"):
+        answers |= {"images": found.transform(Xs + 0.1), "map": np.vstack(found.affine_map())}
+    return answers
+
+
 def _loss(name, state):
     loss = new_loss(name).eval()
     loss.load_state_dict(state)
@@ -132,7 +165,7 @@ def _loss(name, state):
 
 
 def write(version):
-    objects = small() | losses()
+    objects = small() | losses() | (matchings() if version > 1 else {})
     with contextlib.ExitStack() as stack:
         for constant, size in AS_IF_LARGE[version].items():
             stack.enter_context(mock.patch(constant, size))
