@@ -2,6 +2,7 @@
 
 import _thread
 import pickle
+import signal
 import threading
 
 import numpy as np
@@ -14,6 +15,7 @@ from views import encoded, populations
 
 import pot_kpg as kpg
 from pot_kpg.matching import _transport
+from pot_kpg.matching.points._aligner import PointAligner
 from pot_kpg.metrics import foscttm
 
 D = encoded(np.random.default_rng(0))
@@ -197,9 +199,11 @@ def test_a_pickle_gives_the_same_answers(found):
     assert_array_equal(again.transform(D.source + 0.1), found.transform(D.source + 0.1))
 
 
-def test_the_pickle_of_2500_cells_a_side_is_small(rng):
+def test_the_pickle_of_2500_cells_a_side_is_small(rng, monkeypatch):
     views, _, _ = populations(rng, [500] * 5, [500] * 5)
     Xs, Xt = (X @ rng.normal(size=(X.shape[1], 50)) for X in views[:2])
+    # The smooth plan has the most entries, and the search for a finer one would take half a minute.
+    monkeypatch.setattr(PointAligner, "search", PointAligner._smooth_run)
     found = kpg.match(*(X + rng.normal(size=X.shape) for X in (Xs, Xt)), views.K)
     found.embed()
     assert len(pickle.dumps(found)) < 1e7
@@ -221,8 +225,10 @@ def test_only_verbose_prints(capsys):
     assert "round" in "".join(capsys.readouterr())
 
 
-def test_ctrl_c_stops_it(rng):
+def test_ctrl_c_stops_it(rng, request):
     source, target = rng.normal(size=(2, 3000, 30))
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     threading.Timer(0.3, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         kpg.match(source, target, D.K)

@@ -17,6 +17,8 @@ from ._neighbours import NeighbourGraph
 
 MOST_AXES = 256  # more tell partners apart, but overfit and cost time
 _NEGLIGIBLE = 1e-5  # of the first spread: weaker axes are rounding, once whitened
+_NOISE = 4  # times the median component's variance: more gives purer neighbourhoods, but coarser
+_NOISY_FROM = 8  # components; of fewer, the median one need not be noise
 
 
 class Components(Stored):
@@ -40,8 +42,10 @@ class Components(Stored):
 
     @cached_property
     def neighbours(self) -> NeighbourGraph:
-        """Its rows are the nodes."""
-        return NeighbourGraph(self.nodes[:, :64])
+        """Its rows are the nodes. Weak components are shrunk, as by a Wiener filter."""
+        variances = np.mean(self.nodes**2, 0)
+        noise = _NOISE * np.median(variances) if len(variances) >= _NOISY_FROM else 0
+        return NeighbourGraph((self.nodes * (variances / (variances + noise + 1e-300)))[:, :64])
 
     @property
     def counts(self) -> np.ndarray:

@@ -25,6 +25,7 @@ class Side(Stored):
     present: np.ndarray  # the probability that it has a counterpart of its own
     covered: np.ndarray  # the probability that its population is on the other side
     own_item: np.ndarray | None = None  # that a node is; else all its items are alike
+    anchored: np.ndarray | None = None  # whether the evidence has a pair or a label for it
     names: Names = None
 
     def __len__(self) -> int:

@@ -230,7 +230,8 @@ class PointAligner(Aligner):
             confidence *= 0.5 if failure else 1
             links = nodes.neighbours.links(_LINKS)
             near = np.maximum(covered[side], present)
-            sides.append(Side(nodes.node_of, self.counts[side], links, confidence, present, near))
+            known = Side(nodes.node_of, self.counts[side], links, confidence, present, near)
+            sides.append(replace(known, anchored=self._anchors.places[side].any(1)))
         maps = (
             FeatureMap(*self._sides, plan, self.source.columns),
             FeatureMap(self._sides[1], self._sides[0], plan.T, self.target.columns),

@@ -19,7 +19,8 @@ from .._transport import RoundPlan
 
 _LINEAR_RANK, _LINEAR_WHITENING = 128, 0.7  # of the cosines to the anchors
 MOST_ANCHORS = 1024  # pairs that enter the guides: more add memory, and all are pinned anyway
-_REACHED = 0.25  # of the usual diffused evidence: a node with less is as likely beyond it
+_REACH_STEPS = 10  # along the neighbour graph: more fill a population, but leak into the next
+_REACHED = 0.25  # of the diffused evidence at its own nodes: a node with less is as likely beyond it
 
 
 class Fit(NamedTuple):
@@ -96,10 +97,12 @@ class Anchors:
         """The probability that a pair or a labelled row lies in each node's population."""
         reach = []
         for side, places in zip(self._sides, self.places, strict=True):
-            graph, marked = side.neighbours, places.any(1, keepdims=True) * 1.0
-            near = graph.averaged(graph.pool(marked), steps=10)[graph.node_of, 0]
-            usual = np.average(near, weights=marked[:, 0] + 1e-300)
-            reach.append(1 - 1 / (1 + (near / (_REACHED * usual + 1e-30)) ** 4))
+            graph = side.neighbours
+            marked = graph.pool(places.any(1) * 1.0)
+            # Over its own level, a mark reaches a large population as well as a small one.
+            levels = graph.averaged(marked, _REACH_STEPS) + 1e-300
+            near = graph.averaged(marked / levels, _REACH_STEPS)[graph.node_of]
+            reach.append(1 - 1 / (1 + (near / _REACHED) ** 4))
         return reach
 
     def with_common(self, cost: FactoredCost, plan: RoundPlan) -> FactoredCost:

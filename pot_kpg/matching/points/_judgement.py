@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import scipy.sparse
-from scipy.stats import binom
+from scipy.stats import binom, halfnorm
 
 from ...base._devices import fetch
 from ...base._entries import entries, listed
@@ -24,7 +24,7 @@ _MOST_FLATTERED = 0.5  # the share that no fit to noise reaches
 _PAIR_RANK = 0.02  # the median rank of the given partners that shows a map as fine as theirs
 _SIGNIFICANT = 1e-3  # low, since each start is tested
 _HELD_SHARE, _MOST_HELD = 0.15, 200  # more judge a map better, and fewer leave more to fit it
-_PRIOR_ODDS = 9  # that a given pair is right
+_PRIOR_ODDS = 4  # that a given pair is right
 _LEAST_RANK = 0.03  # that a right pair may have in a smooth cost, however well the others fit
 _STRAY_RANK = 0.02  # the typical rank of a counterpart that a fine cost has missed
 _MISLED = 1e-3  # the probability that a partner is wrong although it seems certain
@@ -101,8 +101,8 @@ def neighbourhood_trust(cost: FactoredCost, pairs: np.ndarray) -> np.ndarray:
     A wrong partner's rank is uniform, and a right one's about as low as the others'.
     """
     ranks = (pair_ranks(cost, pairs) + pair_ranks(cost.T, pairs[:, ::-1])) / 2
-    scale = 1.5 * np.median(ranks) + _LEAST_RANK if len(ranks) else 1.0
-    odds = _PRIOR_ODDS * np.exp(-ranks / scale) / scale
+    scale = np.median(ranks) + _LEAST_RANK if len(ranks) else 1.0
+    odds = _PRIOR_ODDS * halfnorm.pdf(ranks, scale=scale)
     return odds / (1 + odds)
 
 
