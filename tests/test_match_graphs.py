@@ -264,8 +264,10 @@ def test_wrong_pairs_are_found_and_set_aside(rng, route):
     assert found.reliable and "3 of 15" in repr(found)
 
 
+@pytest.mark.parametrize("seed", [0, 1, 4])  # on lists, these controls stop halfway
 @pytest.mark.parametrize("fault", ["random pairs", "unrelated graphs"])
-def test_a_failure_says_so(fault, rng, route):
+def test_a_failure_says_so(fault, seed, route):
+    rng = np.random.default_rng(seed)
     A, B, truth = samples(clustered(), rng)
     if fault == "random pairs":
         truth = rng.permutation(N)

@@ -176,6 +176,7 @@ def test_a_partial_scan_finds_its_place_on_the_whole(is_source, rng):
     K = pairs(scan, whole, 6)
     found = match(scan, whole, K) if is_source else match(whole, scan, K[:, ::-1]).T
     assert misses(found, scan, whole).mean() < 0.6 and found.reliable
+    assert misses(found, scan, whole).max() < 3
     assert found.overlap == pytest.approx((1, len(scan.spots) / 300), abs=0.1)
     assert found.T.confidence[whole.spots[:, 0] < -0.5].max() < 0.05
     assert np.isfinite(found.transfer(scan.spots)).all()

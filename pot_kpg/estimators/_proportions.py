@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from ..base._indices import spread
+from ..base._limits import require_dense
 from ..base._pairs import NO_PAIRS, Pairs
 from ..costs._dense import DenseCost
 from ..costs._factored import FactoredCost
@@ -19,6 +20,7 @@ from ..problem._problem import Term, state_problem
 from ..problem._weights import Weights
 
 _SAMPLE, _KEYPOINTS = 1000, 256  # that the test looks at: more cost time, and tell no more
+_COPIES = 8  # of its cost, with the fitted plan beside them
 _REG, _TOL = 0.03, 1e-3  # of its plan: softer spills mass on costly pairs that nothing forces
 _FORCED_COST = 0.2  # of the largest, above both ends' cheapest: less also counts a class's fringe
 _FORCED_MASS = 0.05  # from which it warns: noise alone forces less, and milder shifts go unseen
@@ -52,6 +54,11 @@ def marks_of_pairs(graphs: Sequence[NeighbourGraph], pairs: Pairs) -> list[np.nd
         np.equal.outer(np.arange(len(graph.node_of)), ends[kept])
         for graph, ends in zip(graphs, pairs, strict=True)
     ]
+
+
+def require_room_for_test(m: int, n: int) -> None:
+    shape = min(m, _SAMPLE + _KEYPOINTS), min(n, _SAMPLE + _KEYPOINTS)
+    require_dense("The test of the proportions", shape, _COPIES, "Use fewer rows.")
 
 
 def unlike_proportions(

@@ -11,7 +11,7 @@ import scipy.sparse
 from ..base._devices import HOST, Device, device_of, fetch
 from ..base._entries import entries, largest_in_rows, listed, minima, stored_values
 from ..base._limits import has_room
-from ..plans._matrix import DensePlan, MatrixPlan, SparsePlan
+from ..plans._matrix import DensePlan, MatrixPlan, SparsePlan, plan_of
 from ..solvers._marginals import Fixed, Marginal
 from ..solvers.entropic._rough import scale_roughly
 from ._evidence import Evidence
@@ -102,9 +102,17 @@ def transport(
         b *= a.sum() / b.sum()
     start = None if round_.potentials is None else round_.potentials[columns]
     sides = round_.marginals[0](a), round_.marginals[1](b)
+    if start is None and isinstance(sides[1], Fixed) and not isinstance(sides[0], Fixed):
+        # A rough plan holds only its rows, and would leave some of these columns without mass.
+        plan = scale_roughly(_transposed(matrix), *sides[::-1], reg, round_.sweeps, None).plan
+        return RoundPlan(plan_of(_transposed(plan.matrix)), rows, columns, pinned, potentials)
     found = scale_roughly(matrix, *sides, reg, round_.sweeps, start)
     potentials[columns] = found.v
     return RoundPlan(found.plan, rows, columns, pinned, potentials)
+
+
+def _transposed(matrix: Any) -> Any:
+    return matrix.T.tocsr() if scipy.sparse.issparse(matrix) else matrix.T
 
 
 def _pin(

@@ -40,6 +40,7 @@ _RELEASE = Stage(0.7, rounds=4, damping=0.5)  # more rounds expose wrong pairs, 
 _POSTERIOR = Stage(1)
 _MARGIN = 1.1  # times the edges that random evidence leads to, which a match must conserve
 _DEVIATIONS = 3  # by which it must exceed them too: on a small graph, chance varies more
+_SLOWER = 3  # times fewer nodes that a control may match, and still be said to have grown
 _PLAIN = 0.6  # the share of a large graph's edges whose being conserved needs no such control
 _TWIN_MASS = 1e-9  # lists a copy's symmetric nodes as candidates, and leaves its plan a permutation
 _DOUBTED = 1e-3  # of its source's best partner: the probability of a pair that is as likely wrong
@@ -156,6 +157,9 @@ class GraphAligner(Aligner):
         control = refine(other._first_round(), [replace(_GROWTH, rounds=run.rounds)], other=other)
         # Any match conserves the edges of a complete graph, but not their types.
         conserved, chance = run.round.state, control.round.state
+        # On lists of candidates a control may only have grown more slowly, at the same quality.
+        matched = [float(r.plan.marginals[0].sum()) + 1 for r in (run, control)]
+        chance = chance * np.clip(matched[0] / matched[1], 1, _SLOWER)
         noise = np.sqrt(np.maximum(edges - chance, 0))
         if (conserved > np.maximum(_MARGIN * chance, chance + _DEVIATIONS * noise)).any():
             return 1.0
