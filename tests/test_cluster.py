@@ -75,8 +75,9 @@ class LoseOneWorker(distributed.WorkerPlugin):
 def assert_same(result, **options):
     alone = kpg.solve_sample(*DATA.args, lazy=True, **options)
     assert result.converged
-    assert np.abs(result.lazy_plan[:] - alone.lazy_plan[:]).sum() < 1e-8
-    assert_allclose(result.value, alone.value, atol=1e-10)
+    rounding = 1e-6 if options == QUICK else 1e-8  # in float32 it depends on BLAS's threads
+    assert np.abs(result.lazy_plan[:] - alone.lazy_plan[:]).sum() < rounding
+    assert_allclose(result.value, alone.value, atol=rounding / 100)
 
 
 @pytest.mark.parametrize(

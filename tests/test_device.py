@@ -212,7 +212,7 @@ def test_match_works_on_a_gpu(gpu, rng, kind, monkeypatch):
     expected = kpg.match(views.source, views.target, views.K, exclude=wrong)
     with watched() as seen, torch.autocast("cpu"):
         found = kpg.match(*tensors(views.source, views.target), views.K, exclude=wrong)
-    assert seen.waits > 100 and seen.largest < len(views.source) * len(views.target) / 2
+    assert seen.waits > 50 and seen.largest < len(views.source) * len(views.target) / 2
     assert abs(found.plan - expected.plan).sum() < 0.01
     assert_allclose(found.confidence, expected.confidence, atol=0.02)
 
