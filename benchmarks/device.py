@@ -1,7 +1,7 @@
 """The device route beside its peers on the same tensors: python benchmarks/device.py [SIZE ...]
 
-It takes a GPU if there is one, and else CPU tensors. Each solver runs to a marginal error of 1e-4 in
-float32, and the peers get their G from pot_kpg. A route that does not fit is left out.
+It takes a GPU if there is one, and else CPU tensors. Each solver runs to a marginal error of 1e-4
+in float32, and the peers get their G from pot_kpg. A route that does not fit is left out.
 """
 
 import contextlib
@@ -19,7 +19,9 @@ MOST_ITERATIONS = 4096  # of GeomLoss, which takes no tolerance
 
 
 def marginal_error(P):
-    return sum(float((P.sum(axis, dtype=torch.float64) - 1 / len(P)).abs().sum()) for axis in (0, 1))
+    return sum(
+        float((P.sum(axis, dtype=torch.float64) - 1 / len(P)).abs().sum()) for axis in (0, 1)
+    )
 
 
 def measure(name, solve, error, ours=None):

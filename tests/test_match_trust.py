@@ -97,3 +97,13 @@ def test_suggestions_are_items_in_doubt(rng):
     asked = found.suggest(10)
     assert len(set(asked) - set(D.K[:, 0])) == 10
     assert found.confidence[asked].mean() < found.confidence.mean() - 0.2
+
+
+def test_a_class_that_the_evidence_lacks_does_not_take_its_neighbours_cells(rng):
+    """Source classes 0 and 3 lie on each other, and the target has only class 0."""
+    D, ys, yt = populations(rng, [200, 80, 80], [120, 60, 60])
+    ys[np.flatnonzero(ys == 0)[80:]] = 3
+    few = np.where(np.isin(np.arange(len(yt)), D.K[:, 1]), yt, -1)
+    for evidence in ({"K": D.K}, {"labels": (ys, few)}):
+        labels, _ = kpg.match(D.source, D.target, **evidence).transfer_labels(ys)
+        assert np.mean(labels == yt) > 0.97

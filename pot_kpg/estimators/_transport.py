@@ -24,7 +24,12 @@ from ..models._result import operands
 from ..plans._barycentres import barycentres
 from ..problem._weights import Weights, read_weight_pair
 from ._coupling import couple_by_labels, couple_by_pairs
-from ._proportions import ProportionsWarning, marks_of_pairs, require_room_for_test, unlike_proportions
+from ._proportions import (
+    ProportionsWarning,
+    marks_of_pairs,
+    require_room_for_test,
+    unlike_proportions,
+)
 from ._settings import read_settings
 
 

@@ -20,7 +20,9 @@ from .._transport import RoundPlan
 _LINEAR_RANK, _LINEAR_WHITENING = 128, 0.7  # of the cosines to the anchors
 MOST_ANCHORS = 1024  # pairs that enter the guides: more add memory, and all are pinned anyway
 _REACH_STEPS = 10  # along the neighbour graph: more fill a population, but leak into the next
-_REACHED = 0.25  # of the diffused evidence at its own nodes: a node with less is as likely beyond it
+_REACHED = (
+    0.25  # of the diffused evidence at its own nodes: a node with less is as likely beyond it
+)
 
 
 class Fit(NamedTuple):
@@ -61,10 +63,12 @@ class Anchors:
             if evidence.common is not None:
                 shared = standardise(to_host("common", pool @ evidence.common[index]))
             self.weights.append(np.hstack([self.places[-1], shared]))
-            members.append(Y)
+            labelled = pool @ (evidence.classes[index] >= 0 if evidence.classes else 0 * rows)
+            members.append(np.c_[Y, labelled - Y.sum(1)])
             features.append(shared / np.sqrt(max(shared.shape[1], 1)))
         self._ground = half_squares(*features) if features[0].any() else None
         # Two nodes that are both labelled, and differently, cost the sphere's diameter more.
+        # The last column holds the classes of one side alone, which may be two names for one.
         self.conflicts = FactoredCost(2 * members[0], members[1].sum(1, keepdims=True) - members[1])
 
     def by_distances(self) -> FactoredCost:
