@@ -204,7 +204,7 @@ class PointAligner(Aligner):
         cost = self._populations.without_guide(run) if smooth else run.round.state.cost
         cost += self._anchors.conflicts
         if not self.is_settled(run):
-            return neighbourhood_trust(cost, pairs)
+            return neighbourhood_trust(cost, pairs, self._anchors.ranks_by_others(pairs))
         unpinned = replace(self.evidence, pairs=pairs[:0])
         return Partners(self._there(cost), self.counts, unpinned).trust(pairs)
 

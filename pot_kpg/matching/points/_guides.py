@@ -66,6 +66,7 @@ class Anchors:
             labelled = pool @ (evidence.classes[index] >= 0 if evidence.classes else 0 * rows)
             members.append(np.c_[Y, labelled - Y.sum(1)])
             features.append(shared / np.sqrt(max(shared.shape[1], 1)))
+        self.one_sided = [Y[:, -1] for Y in members]  # labelled with a class that the other lacks
         self._ground = half_squares(*features) if features[0].any() else None
         # Two nodes that are both labelled, and differently, cost the sphere's diameter more.
         # The last column holds the classes of one side alone, which may be two names for one.
@@ -90,11 +91,25 @@ class Anchors:
 
     @cached_property
     def by_diffusion(self) -> FactoredCost:
+        return diffusion_guide(*self._diffused)
+
+    def ranks_by_others(self, pairs: np.ndarray) -> np.ndarray:
+        """The share of nodes that the rest of the evidence prefers to each given partner."""
+        ranks = np.zeros(len(pairs))
+        for ends, own, other in ((pairs, 0, 1), (pairs[:, ::-1], 1, 0)):
+            squares = self._diffused[other] ** 2
+            totals = squares.sum(1)
+            for number, (i, j) in enumerate(ends):
+                itself = (self.weights[own][i] == 1) & (self.weights[other][j] == 1)
+                lengths = np.sqrt(np.maximum(totals - squares[:, itself].sum(1), 1e-12))
+                cosines = self._diffused[other] @ (self._diffused[own][i] * ~itself) / lengths
+                ranks[number] += np.mean(cosines >= cosines[j]) / 2
+        return ranks
+
+    @cached_property
+    def _diffused(self) -> list[np.ndarray]:
         graphs = (side.neighbours for side in self._sides)
-        relations = (
-            g.relate(g.pool(w))[g.node_of] for g, w in zip(graphs, self.weights, strict=True)
-        )
-        return diffusion_guide(*relations)
+        return [g.relate(g.pool(w))[g.node_of] for g, w in zip(graphs, self.weights, strict=True)]
 
     @property
     def reach(self) -> list[np.ndarray]:

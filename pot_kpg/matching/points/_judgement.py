@@ -24,8 +24,9 @@ _MOST_FLATTERED = 0.5  # the share that no fit to noise reaches
 _PAIR_RANK = 0.02  # the median rank of the given partners that shows a map as fine as theirs
 _SIGNIFICANT = 1e-3  # low, since each start is tested
 _HELD_SHARE, _MOST_HELD = 0.15, 200  # more judge a map better, and fewer leave more to fit it
-_PRIOR_ODDS = 4  # that a given pair is right
+_PRIOR_ODDS = 9  # that a given pair is right
 _LEAST_RANK = 0.03  # that a right pair may have in a smooth cost, however well the others fit
+_RANK_SPREAD = 1.2  # of right pairs, over the median rank: lower drops more pairs, right ones too
 _STRAY_RANK = 0.02  # the typical rank of a counterpart that a fine cost has missed
 _MISLED = 1e-3  # the probability that a partner is wrong although it seems certain
 _LISTED = 40  # candidates of each node
@@ -95,14 +96,19 @@ def fits_closely(cost: FactoredCost, pairs: np.ndarray) -> bool:
     return bool(np.median(pair_ranks(cost, pairs)) < _PAIR_RANK)
 
 
-def neighbourhood_trust(cost: FactoredCost, pairs: np.ndarray) -> np.ndarray:
-    """The probability that each pair joins like neighbourhoods.
+def neighbourhood_trust(cost: FactoredCost, pairs: np.ndarray, by_others: np.ndarray) -> np.ndarray:
+    """The probability that each pair joins like neighbourhoods, by the plan or by the other pairs.
 
     A wrong partner's rank is uniform, and a right one's about as low as the others'.
     """
-    ranks = (pair_ranks(cost, pairs) + pair_ranks(cost.T, pairs[:, ::-1])) / 2
-    scale = np.median(ranks) + _LEAST_RANK if len(ranks) else 1.0
-    odds = _PRIOR_ODDS * halfnorm.pdf(ranks, scale=scale)
+    if not len(pairs):
+        return np.zeros(0)
+    by_plan = (pair_ranks(cost, pairs) + pair_ranks(cost.T, pairs[:, ::-1])) / 2
+    densities = [
+        halfnorm.pdf(ranks, scale=_RANK_SPREAD * np.median(ranks) + _LEAST_RANK)
+        for ranks in (by_plan, by_others)
+    ]
+    odds = _PRIOR_ODDS * np.maximum(*densities)
     return odds / (1 + odds)
 
 

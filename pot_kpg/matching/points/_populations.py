@@ -23,6 +23,7 @@ _SWEEPS = 30
 _PENALTY = 0.04  # on both marginals: lower follows unlike proportions, but gathers in dense cores
 _GUIDE_SHARES = 0.3, 0.1  # in an unbalanced cost and a balanced one, which the marginals also hold
 _MEMORY = 0.7  # the power of its marginals that a plan passes on as weights; 1 would run away
+_ONE_SIDED = 0.1  # of its weight, that a class of one side alone keeps: it loses a tie, no more
 _POPULATION = 10  # steps along the neighbour graph, over which a weight is averaged
 _SAMPLE = 2500  # nodes in a round, which is enough for neighbourhoods
 _FORCED_COST = 0.3  # above a point's cheapest pair: such a pair joins two populations
@@ -96,6 +97,9 @@ class Populations:
     def _round(self, costs: Costs, weights: tuple | list, reg: float, balanced: bool) -> Round:
         cost = costs.cost + self._anchors.conflicts
         cost = FactoredCost(cost.left.astype(np.float32), cost.right.astype(np.float32))
+        if not balanced:
+            lacking = self._anchors.one_sided
+            weights = [w * _ONE_SIDED**x for w, x in zip(weights, lacking, strict=True)]
         a, b = (w / w.sum() for w in weights)
         marginal = Fixed if balanced else partial(Penalised, strength=_PENALTY)
         round_ = Round(cost, (a, b), _SWEEPS, reg, (marginal, marginal), state=costs)
