@@ -72,7 +72,7 @@ def cells(folder):
     def gromov(task):
         return task.target[peers.gromov(task)]
 
-    drawn = draws(tasks.cells, folder, tasks.CELLS, 3)
+    drawn = draws(tasks.cells, folder, tasks.CELLS, 6)
     compare("cells, FOSCTTM", drawn, [images, keypoint_transport, gromov], Task.foscttm, 4)
 
 

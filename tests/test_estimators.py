@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
-from sklearn.datasets import make_blobs
+from sklearn.datasets import load_digits, make_blobs
 from sklearn.decomposition import PCA
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression
@@ -176,6 +176,15 @@ def test_a_related_source_helps_with_100_classes_and_another_does_no_harm():
         for source in (None, d.source, (d.Xs, np.random.default_rng(0).permutation(100)[d.ys]))
     )
     assert helped > alone + 0.03 and misled > alone - 0.01
+
+
+def test_many_small_classes_that_overlap_do_not_swallow_each_other(rng):
+    """Each of 100 classes is two digits side by side, and has 8 rows."""
+    (X, digits), numbers = load_digits(return_X_y=True), np.arange(800) % 100
+    halves = [[rng.choice(np.flatnonzero(digits == d)) for d in ds] for ds in divmod(numbers, 10)]
+    y = np.where(np.arange(800) < 100, numbers, -1)
+    found = KeypointClassifier().fit(np.hstack([X[rows] for rows in halves]), y).transduction_
+    assert np.mean(np.bincount(found) <= 2) < 0.1
 
 
 def hard_case(kind):

@@ -23,6 +23,7 @@ _CLASS_BYTES = 160  # of a row's score for a class, with its copies
 _REG, _OPEN_REG = 1 / 3, 1 / 2  # on scores with a spread of 1
 _BALANCE = 1.0  # the penalty on unequal sizes: more mends poor labels, and cuts larger classes
 _UNEVEN_GAIN = 0.02  # in assortativity, that free sizes must bring: noise alone gives them less
+_EMPTIED = 0.2  # the share of the classes that free sizes may leave with next to no rows
 _LARGEST_CLASS = 1.25  # over the mean size, where only a part of the rows belongs to any
 _WEIGHTS, _OPEN_WEIGHTS = (0.5, 2, 1.5), (1, 2, 1)  # of the labels, the neighbours, the class means
 _CLEANER = 0.8  # plain diffusion wins if it cuts less than this share of what transport cuts
@@ -60,8 +61,11 @@ def class_logits(
         # Transport favours classes of like size. Where they are far from that, it cuts clusters.
         if known is None:
             uneven = _by_transport(target, Y, geometry, known, free_sizes=True)
-            kept = [target.assortativity(_groups(found, Y, known)) for found in (refined, uneven)]
-            refined = uneven if kept[1] > kept[0] + _UNEVEN_GAIN else refined
+            groups = [_groups(found, Y, known) for found in (refined, uneven)]
+            gain = target.assortativity(groups[1]) - target.assortativity(groups[0])
+            # Among many small classes, some swallow the others, which also keeps more links.
+            emptied = np.bincount(groups[1][~Y.any(1)], minlength=Y.shape[1]) <= 1
+            refined = uneven if gain > _UNEVEN_GAIN and emptied.mean() <= _EMPTIED else refined
         plain = _by_diffusion(target, Y, known)
         leaks = [target.leak(_groups(found, Y, known)) for found in (refined, plain)]
         logits[:, present] = plain if leaks[1] < _CLEANER * leaks[0] - 1e-9 else refined

@@ -76,7 +76,7 @@ def _without_components(W: Any, roots: np.ndarray) -> Any:
 
 
 def _shares(links: Any) -> Any:
-    return scipy.sparse.diags_array(1 / (links.sum(1) + 1e-300)) @ links
+    return scipy.sparse.diags_array(1 / (links.sum(1).astype(np.float64) + 1e-300)) @ links
 
 
 def _means(plan: Any, others: np.ndarray, own: np.ndarray) -> np.ndarray:

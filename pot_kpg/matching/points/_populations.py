@@ -83,7 +83,8 @@ class Populations:
         """The probability that each node's population is on the other side."""
         ratios = self._density_ratios(run)
         absent = [1 / (1 + (ratio / _SCARCE) ** 4) for ratio in ratios]
-        return [1 - a * (1 - r) for a, r in zip(absent, self._anchors.reach, strict=True)]
+        sides = zip(absent, self._anchors.reach, self._anchors.one_sided, strict=True)
+        return [1 - scarce * (1 - reach * (1 - alone)) for scarce, reach, alone in sides]
 
     @cached_property
     def _bases(self) -> list[np.ndarray]:
