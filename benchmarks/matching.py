@@ -72,8 +72,9 @@ def cells(folder):
     def gromov(task):
         return task.target[peers.gromov(task)]
 
-    drawn = draws(tasks.cells, folder, tasks.CELLS, 6)
-    compare("cells, FOSCTTM", drawn, [images, keypoint_transport, gromov], Task.foscttm, 4)
+    drawn = draws(tasks.cells, folder, tasks.CELLS, 20)
+    compare("cells, FOSCTTM", drawn, [images, keypoint_transport], Task.foscttm, 4)
+    compare("the same", [task[:3] for task in drawn], [gromov], Task.foscttm, 4)
 
 
 def small_graphs(folder):

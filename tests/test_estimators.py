@@ -181,10 +181,14 @@ def test_a_related_source_helps_with_100_classes_and_another_does_no_harm():
 def test_many_small_classes_that_overlap_do_not_swallow_each_other(rng):
     """Each of 100 classes is two digits side by side, and has 8 rows."""
     (X, digits), numbers = load_digits(return_X_y=True), np.arange(800) % 100
-    halves = [[rng.choice(np.flatnonzero(digits == d)) for d in ds] for ds in divmod(numbers, 10)]
+
+    def sample():
+        rows = [[rng.choice(np.flatnonzero(digits == d)) for d in ds] for ds in divmod(numbers, 10)]
+        return np.hstack([X[half] for half in rows])
+
     y = np.where(np.arange(800) < 100, numbers, -1)
-    found = KeypointClassifier().fit(np.hstack([X[rows] for rows in halves]), y).transduction_
-    assert np.mean(np.bincount(found) <= 2) < 0.1
+    found = KeypointClassifier().fit(sample(), y, source=(sample(), numbers)).transduction_
+    assert np.mean(np.bincount(found) <= 2) < 0.05 and np.mean(found == numbers) > 0.7
 
 
 def hard_case(kind):

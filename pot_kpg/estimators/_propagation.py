@@ -23,6 +23,7 @@ _CLASS_BYTES = 160  # of a row's score for a class, with its copies
 _REG, _OPEN_REG = 1 / 3, 1 / 2  # on scores with a spread of 1
 _BALANCE = 1.0  # the penalty on unequal sizes: more mends poor labels, and cuts larger classes
 _UNEVEN_GAIN = 0.02  # in assortativity, that free sizes must bring: noise alone gives them less
+_CLUSTERED = 0.7  # the assortativity from which classes are clusters, whose sizes the graph shows
 _EMPTIED = 0.2  # the share of the classes that free sizes may leave with next to no rows
 _LARGEST_CLASS = 1.25  # over the mean size, where only a part of the rows belongs to any
 _WEIGHTS, _OPEN_WEIGHTS = (0.5, 2, 1.5), (1, 2, 1)  # of the labels, the neighbours, the class means
@@ -61,15 +62,22 @@ def class_logits(
         # Transport favours classes of like size. Where they are far from that, it cuts clusters.
         if known is None:
             uneven = _by_transport(target, Y, geometry, known, free_sizes=True)
-            groups = [_groups(found, Y, known) for found in (refined, uneven)]
-            gain = target.assortativity(groups[1]) - target.assortativity(groups[0])
-            # Among many small classes, some swallow the others, which also keeps more links.
-            emptied = np.bincount(groups[1][~Y.any(1)], minlength=Y.shape[1]) <= 1
-            refined = uneven if gain > _UNEVEN_GAIN and emptied.mean() <= _EMPTIED else refined
+            refined = uneven if _sizes_differ(target, Y, refined, uneven) else refined
         plain = _by_diffusion(target, Y, known)
         leaks = [target.leak(_groups(found, Y, known)) for found in (refined, plain)]
         logits[:, present] = plain if leaks[1] < _CLEANER * leaks[0] - 1e-9 else refined
     return logits[target.node_of]
+
+
+def _sizes_differ(graph: NeighbourGraph, Y: np.ndarray, even: np.ndarray, free: np.ndarray) -> bool:
+    """Whether the logits with free sizes follow the graph's clusters clearly better.
+
+    Where classes are no clusters, some swallow the others, which also keeps more links.
+    """
+    groups = _groups(free, Y, None)
+    kept, before = graph.assortativity(groups), graph.assortativity(_groups(even, Y, None))
+    emptied = np.bincount(groups[~Y.any(1)], minlength=Y.shape[1]) <= 1
+    return kept > max(before + _UNEVEN_GAIN, _CLUSTERED) and bool(emptied.mean() <= _EMPTIED)
 
 
 def classify(
