@@ -43,7 +43,6 @@ def draws(make, folder, names, count, *options):
 def embeddings(folder):
     drawn = draws(tasks.embeddings, folder, tasks.ENCODERS, 6)
     compare("embeddings, top-1", drawn, [match, peers.relative])
-    compare("the same", [task[:1] for task in drawn], [peers.gromov])
 
 
 def new_rows(folder):

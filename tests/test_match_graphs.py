@@ -279,6 +279,14 @@ def test_a_failure_says_so(fault, seed, route):
     assert np.delete(found.confidence, pairs(truth)[:, 0]).max() < 0.9
 
 
+@pytest.mark.parametrize("seed", [0, 3, 5])
+def test_unrelated_graphs_whose_hubs_are_paired_say_so(seed):
+    source, target = (nx.barabasi_albert_graph(200, 3, seed=s) for s in (seed, seed + 9))
+    with pytest.warns(UserWarning, match="not reliable"):
+        found = kpg.match(source, target, [(i, i) for i in range(10)])
+    assert found.confidence[10:].max() < 0.9
+
+
 def test_a_subgraph_has_its_share_of_the_whole(rng, route):
     A, B, truth = samples(clustered(n=200, edges=6), rng, keep=0.95)
     part = list(nx.bfs_tree(nx.from_numpy_array(A), 0))[:100]

@@ -83,6 +83,36 @@ def test_integers_that_could_be_names_need_by():
     assert_array_equal(kpg.match(source, D.target, by_name, by="name").partner, D.truth)
 
 
+def test_ids_past_the_end_are_names():
+    source = SOURCE.set_axis(1000 + np.arange(120))
+    assert_array_equal(kpg.match(source, D.target, D.K + [1000, 0]).partner, D.truth)
+
+
+def test_a_dict_or_a_series_of_some_items_is_read_by_name(found):
+    some = pd.Series(np.arange(120) % 3, SOURCE.index)[::2]
+    whole = np.where(np.arange(120) % 2, np.nan, np.arange(120) % 3)
+    for given in (some, some.to_dict()):
+        assert_allclose(found.transfer(given), found.transfer(whole))
+        assert list(found.transfer_labels(given)[0]) == list(found.transfer_labels(whole)[0])
+    by_labels = kpg.match(SOURCE, TARGET, PAIRS, labels=(some, {"s0'": 0, "s2'": 2}))
+    assert_array_equal(by_labels.partner, D.truth)
+    with pytest.raises(ValueError, match="'s999', which names no item"):
+        found.transfer({"s999": 1})
+
+
+def test_what_is_no_table_of_numbers_is_named(found):
+    with pytest.raises(ValueError, match=r"the columns \['id'\]"):
+        kpg.match(SOURCE.assign(id=SOURCE.index), TARGET, PAIRS)
+    for nearest in (False, True):
+        with pytest.raises(ValueError, match=r"values\.X"):
+            found.transfer(anndata.AnnData(SOURCE), nearest)
+
+
+def test_a_class_called_unknown_on_one_side_warns():
+    with pytest.warns(UserWarning, match="'Unknown' on one side"):
+        kpg.match(SOURCE, TARGET, PAIRS, labels=({"s0": "a"}, {"s0'": "a", "s1'": "Unknown"}))
+
+
 def test_an_unknown_or_repeated_name_is_shown():
     with pytest.raises(ValueError, match="'s999', a name that no item of the source has"):
         kpg.match(SOURCE, TARGET, {"s999": "s0'"})

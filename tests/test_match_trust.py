@@ -44,8 +44,11 @@ def test_labels_arrive_whatever_the_proportions(rng, sizes):
     assert np.delete(found.confidence, D.K[:, 0]).max() < 0.2
 
 
-def test_a_population_that_the_source_lacks_gets_no_confident_label_or_value(rng):
-    D, ys, yt = populations(rng, [100, 100, 100, 0], [80] * 4)
+@pytest.mark.parametrize(
+    "sizes", [([100, 100, 100, 0], [80] * 4), ([200, 60, 30, 0], [20, 80, 120, 60])], ids=str
+)
+def test_a_population_that_the_source_lacks_gets_no_confident_label_or_value(rng, sizes):
+    D, ys, yt = populations(rng, *sizes)
     found = kpg.match(D.source, D.target, D.K)
     confidence, values = found.transfer_labels(ys)[1], found.transfer(ys * 1.0)
     assert confidence[yt == 3].mean() < 0.3 and confidence[yt < 3].mean() > 0.9

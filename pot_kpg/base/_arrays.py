@@ -32,6 +32,11 @@ def to_host(name: str, array: Array) -> np.ndarray:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from error
     if host.dtype.kind not in "biuf":
         got = "None" if array is None else f"{type(array).__name__} with entries of {host.dtype}"
+        dtypes: Array = getattr(
+            getattr(array, "dtypes", None), "items", dict
+        )()  # of a pandas frame
+        if texts := [column for column, dtype in dtypes if dtype.kind not in "biuf"]:
+            got = f"the columns {texts[:5]}. Drop them, or make names the index"
         raise ValueError(f"{name} must hold real numbers and no missing values, got {got}.")
     return host
 

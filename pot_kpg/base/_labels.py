@@ -171,7 +171,12 @@ def is_continuous(name: str, values: Array) -> bool:
 
 def _as_array(name: str, y: Array) -> np.ndarray:
     """With None for masked entries. A list's items keep their types."""
-    if is_tensor(y) or is_sparse(y) or isinstance(y, Mapping | Set):
+    if (
+        is_tensor(y)
+        or is_sparse(y)
+        or isinstance(y, Mapping | Set)
+        or hasattr(type(y), "obs_names")
+    ):
         return to_host(name, y)
     if np.ma.is_masked(y):
         return np.array(y.tolist(), dtype=object)
@@ -179,8 +184,8 @@ def _as_array(name: str, y: Array) -> np.ndarray:
 
 
 def _read_column(name: str, y: Array) -> np.ndarray:
-    if y is None:
-        raise ValueError(f"{name} should be a 1d array of labels, got None.")
+    if y is None or isinstance(y, str):
+        raise ValueError(f"{name} should be a 1d array of labels, got {y!r}.")
     y = _as_array(name, y)
     if y.dtype.kind == "c" or y.ndim != 1:
         with GLOBAL_STATE:

@@ -1,5 +1,6 @@
 """Lines up a Series or a frame with the rows that its index names."""
 
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -56,6 +57,20 @@ def aligned(name: str, values: Array, rows: Names, columns: Names = None) -> Arr
     if columns is not None and (order := _order(name, "header", column_names(values), columns)):
         values = values.take(order, axis=1)
     return values
+
+
+def by_name(name: str, values: Array, rows: Names, size: int) -> Array:
+    """A dict, or a Series of some of the rows, as one value a row, with None for the others."""
+    partial = getattr(values, "ndim", 0) == 1 and len(values) < size and rows and row_names(values)
+    if not partial and (not isinstance(values, Mapping) or hasattr(values, "shape")):
+        return values
+    keys = range(size) if rows is None else rows
+    if strangers := set(values.keys()) - set(keys):
+        raise ValueError(f"{name} has the key {strangers.pop()!r}, which names no item.")
+    if not partial:
+        return [values.get(key) for key in keys]
+    # Whole numbers would become floats beside NaN.
+    return (values.convert_dtypes() if values.dtype.kind in "biu" else values).reindex(rows)
 
 
 def aligned_features(name: str, X: Array, own: Names, wanted: Names) -> Array:

@@ -40,6 +40,8 @@ def read_domain(name: str, given: Any) -> Geometry:
         return Network(name, given)
     if isinstance(given, Mesh):
         return Surface(name, given)
+    if isinstance(given, tuple) and len(given) == 2 and np.ndim(given[0]) == 2:
+        raise ValueError(f"{name} holds two matrices. For vertices and faces, pass Mesh(V, F).")
     points = _read(name, table_of(name, given), "sqeuclidean", on_host=True)
     assert isinstance(points, Points)
     points.names, points.columns = row_names(given), feature_names(given)

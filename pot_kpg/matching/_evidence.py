@@ -12,10 +12,11 @@ from ..base._arrays import read_points, to_host
 from ..base._backends import Array, is_tensor
 from ..base._errors import warn
 from ..base._labels import read_labels, shared_codes
-from ..base._names import aligned, aligned_features, feature_names, table_of
+from ..base._names import aligned, aligned_features, by_name, feature_names, table_of
 from ..base._scalars import read_choice
 from ..geometry._geometry import Geometry
 
+_UNLABELLED = ("unknown", "unlabelled", "unlabeled", "unassigned")  # as annotation tools write it
 TRUSTED = 0.5  # the probability from which a given pair is kept
 
 
@@ -79,7 +80,8 @@ def _read_pairs(
     pairs = list(K) if np.iterable(K) and not isinstance(K, str) else [K]
     if not all(isinstance(pair, tuple | list | np.ndarray) and len(pair) == 2 for pair in pairs):
         raise ValueError(
-            f"{name} must hold (source, target) pairs, or be a dict of them, got {reprlib.repr(K)}."
+            f"{name} must hold (source, target) pairs, as a dict, a list or a table of two "
+            f"columns, got {reprlib.repr(K)}."
         )
     sides = enumerate((source, target))
     return np.column_stack([_positions(name, [p[s] for p in pairs], side, by) for s, side in sides])
@@ -89,6 +91,11 @@ def _positions(name: str, keys: list, side: Geometry, by: str | None) -> np.ndar
     places: dict[Any, list[int]] = {}
     for place, label in enumerate(side.names if side.names and by != "position" and keys else ()):
         places.setdefault(label, []).append(place)
+
+    # Names that are integers, such as ids, cannot be positions if one is past the end.
+    integers = [key for key in keys if isinstance(key, numbers.Integral) and key in places]
+    if len(integers) == len(keys) and not all(key in range(len(side)) for key in integers):
+        by = "name"
 
     def position(key: Any) -> int:
         key = key.item() if isinstance(key, np.generic) else key
@@ -112,7 +119,11 @@ def _positions(name: str, keys: list, side: Geometry, by: str | None) -> np.ndar
                 if found
                 else f"no item of the {side.name} has"
             )
-            remedy = "" if places else " It goes by position, so use whole numbers."
+            remedy = (
+                " A pair is (source, target)."
+                if places
+                else " It goes by position, so use whole numbers."
+            )
             raise ValueError(f"{name} has {key!r}, a name that {cause}.{remedy}")
         return found[0]
 
@@ -128,12 +139,15 @@ def _read_two(name: str, value: Any, letters: str) -> tuple[Any, Any]:
 def _read_classes(labels: Any, source: Geometry, target: Geometry) -> tuple[np.ndarray, np.ndarray]:
     ys, yt = _read_two("labels", labels, "(ys, yt)")
     sides = [
-        read_labels("labels[0]", ys, len(source), source.names),
-        read_labels("labels[1]", yt, len(target), target.names),
+        read_labels(name, by_name(name, y, side.names, len(side)), len(side), side.names)
+        for name, y, side in (("labels[0]", ys, source), ("labels[1]", yt, target))
     ]
     if all(side.may_hide_a_class for side in sides):
         warn(sides[0].hidden_class_message)
-    codes, _ = shared_codes(sides)
+    codes, classes = shared_codes(sides)
+    for code in np.setdiff1d(np.setxor1d(codes[0], codes[1]), -1):
+        if str(mark := classes[code]).lower() in _UNLABELLED:
+            warn(f"labels has the class '{mark}' on one side. If it means no label, pass None.")
     return codes[0], codes[1]
 
 

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from ..base._arrays import to_host
 from ..base._backends import Array
 from ..base._entries import listed
 from ..base._labels import is_missing, read_classes, read_values
 from ..base._limits import require_dense, require_memory
-from ..base._names import Names, aligned, like_pandas
+from ..base._names import Names, aligned, by_name, like_pandas
 from ..base._scalars import read_count, read_number
 from ..base._stored import Stored
 from ._embedding import embed_links, embed_points
@@ -137,7 +138,8 @@ class Matching(Stored):
         Parameters
         ----------
         values : array-like, shape (m,) or (m, k)
-            NaN is skipped. A Series or frame is aligned by its index.
+            NaN is skipped. A dict, a Series or a frame is aligned by the names, but pandas' default
+            index goes by position. For classes, use :meth:`transfer_labels`.
         nearest : bool
             Copy each target item's value from its likeliest partner, in the values' own dtype.
             Otherwise it is a mean under the plan, as a float.
@@ -148,6 +150,7 @@ class Matching(Stored):
             NaN only where nothing of the source lies near. A pandas object has the target's names.
         """
         source, target = self._sides
+        values = by_name("values", values, source.names, len(source))
         if nearest:
             return self._copied(aligned("values", values, source.names))
         numbers = read_values("values", values, len(source), source.names)
@@ -160,7 +163,8 @@ class Matching(Stored):
         Parameters
         ----------
         ys : array-like, shape (m,)
-            Classes of any type, with -1, None or NaN for none. A Series is aligned by its index.
+            Classes of any type, with -1, None or NaN for none. A dict or a Series is aligned by the
+            names, but pandas' default index goes by position.
 
         Returns
         -------
@@ -171,6 +175,7 @@ class Matching(Stored):
             most the class's share of the source, which is what a guess would get.
         """
         source, target = self._sides
+        ys = by_name("ys", ys, source.names, len(source))
         Y, classes = read_classes("ys", ys, len(source), source.names)
         probabilities = class_probabilities(self._plan, source, target, Y)
         best, confidence = probabilities.argmax(1), probabilities.max(1)
@@ -331,7 +336,8 @@ class Matching(Stored):
         return self._maps[0]
 
     def _copied(self, values: Array) -> Any:
-        held = values.toarray() if scipy.sparse.issparse(values) else np.asarray(values)
+        numeric = scipy.sparse.issparse(values) or hasattr(type(values), "obs_names")
+        held = to_host("values", values) if numeric else np.asarray(values)
         if held.ndim not in (1, 2) or len(held) != len(self._source):
             raise ValueError(
                 f"values must hold values for each of the {len(self._source)} rows, got shape "

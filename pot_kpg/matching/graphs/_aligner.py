@@ -40,6 +40,7 @@ _RELEASE = Stage(0.7, rounds=4, damping=0.5)  # more rounds expose wrong pairs, 
 _POSTERIOR = Stage(1)
 _MARGIN = 1.1  # times the edges that random evidence leads to, which a match must conserve
 _DEVIATIONS = 3  # by which it must exceed them too: on a small graph, chance varies more
+_LIKE_DEGREE = 10  # nodes that a control swaps: hubs stay hubs, since any two of them fit well
 _SLOWER = 3  # times fewer nodes that a control may match, and still be said to have grown
 _PLAIN = 0.6  # the share of a large graph's edges whose being conserved needs no such control
 _TWIN_MASS = 1e-9  # lists a copy's symmetric nodes as candidates, and leaves its plan a permutation
@@ -151,7 +152,7 @@ class GraphAligner(Aligner):
         if not self._dense and run.round.merit > plain and trusted:
             return 1.0
         # Renumbering the target under the same evidence makes that evidence random.
-        order = self.rng.permutation(self._shape[1])
+        order = _shuffled_among_like(self._edges[1].degrees, self.rng)
         renumbered = Network("target", Graph(self.target.adjacency[order][:, order]))
         other = GraphAligner(self.source, renumbered, self.evidence, self.rng)
         control = refine(other._first_round(), [replace(_GROWTH, rounds=run.rounds)], other=other)
@@ -238,3 +239,12 @@ class GraphAligner(Aligner):
             usual = has @ around / (has.sum() + 1e-30) + 1e-30
             sides.append(replace(side, covered=np.clip(around / usual, has, 1)))
         return sides[0], sides[1]
+
+
+def _shuffled_among_like(degrees: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A permutation that gives each node the place of another of like degree."""
+    ranked, order = np.lexsort((rng.random(len(degrees)), -degrees)), np.empty(len(degrees), int)
+    for group in np.array_split(ranked, max(len(ranked) // _LIKE_DEGREE, 1)):
+        group = rng.permutation(group)
+        order[group] = np.roll(group, 1)
+    return order

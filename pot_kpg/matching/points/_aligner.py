@@ -47,6 +47,7 @@ _DECISIVE = 0.1  # the share of distinct partners at which no other start is tri
 _DISTINCT = 0.1  # the share that makes a rigid start worth trying
 _FEWEST_PAIRS = 8  # of which a control can spare some
 _SIGNIFICANT = 0.05  # the share of random evidence that is taken for real
+_SUGGESTIVE = 0.2  # the level for partners once a map is shown, where chance gives fewer than usual
 _LINKS = 10  # of a node, that the result keeps
 _FAILURE = (
     "The evidence fits the two structures no better than random rows do. Check it, and give more: "
@@ -116,8 +117,11 @@ class PointAligner(Aligner):
             return self._smooth_run(refine)
         if not self._has_partners(best):  # the sides share a map, but hardly any items
             return best.run
-        costs = best.run.round.state
-        return refine(self._partial(costs), _partial_stages(costs.fit))
+        return self._among_partners(best.run, refine)
+
+    def _among_partners(self, run: Run, refine: Refine) -> Run:
+        costs = run.round.state
+        return refine(self._partial(costs), _partial_stages(costs.fit), other=self)
 
     def _has_partners(self, attempt: _Tried) -> bool:
         return beyond_chance(attempt.share, self._size, axes=0) > 0
@@ -179,7 +183,9 @@ class PointAligner(Aligner):
                 if shows_partners(self._there(cost), held):
                     return attempt
                 if fits and fits_closely(cost, pairs[tested]):  # which shows a map, and no more
-                    suggestive = shows_partners(self._there(cost), held, _SIGNIFICANT)
+                    # Where there are partners, a fit to the likeliest ones shows more of them.
+                    cost = control._among_partners(check.run, refine).round.state.cost
+                    suggestive = shows_partners(self._there(cost), held, _SUGGESTIVE)
                     return attempt if suggestive else attempt._replace(share=0.0)
         return None
 

@@ -39,4 +39,6 @@ def chance_of_fit(
 def _closeness(Z: np.ndarray, W: np.ndarray) -> np.ndarray:
     """Between the columns of W, summed over all pairs of different rows."""
     centres = Z.T @ W
-    return centres.T @ centres - (W.T * (Z * Z).sum(1)) @ W
+    closeness = centres.T @ centres - (W.T * (Z * Z).sum(1)) @ W
+    # Or rows of one large population, which are all close, would fit anything.
+    return closeness / (np.linalg.norm(closeness) or 1)

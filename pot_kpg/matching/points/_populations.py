@@ -28,6 +28,7 @@ _POPULATION = 10  # steps along the neighbour graph, over which a weight is aver
 _SAMPLE = 2500  # nodes in a round, which is enough for neighbourhoods
 _FORCED_COST = 0.3  # above a point's cheapest pair: such a pair joins two populations
 _FORCED, _SHIFTED = 0.025, 0.045  # the shares of the mass from which the proportions differ
+_CONTRAST = 3  # the power of being beyond reach: lower also doubts the fringes of a continuum
 _SCARCE = 0.45  # the other side's relative density at which a population is as likely absent
 
 
@@ -83,8 +84,16 @@ class Populations:
         """The probability that each node's population is on the other side."""
         ratios = self._density_ratios(run)
         absent = [1 / (1 + (ratio / _SCARCE) ** 4) for ratio in ratios]
-        sides = zip(absent, self._anchors.reach, self._anchors.one_sided, strict=True)
-        return [1 - scarce * (1 - reach * (1 - alone)) for scarce, reach, alone in sides]
+        reach = [
+            r * (1 - x) for r, x in zip(self._anchors.reach, self._anchors.one_sided, strict=True)
+        ]
+        covered = []
+        for side, plan in enumerate((run.plan, run.plan.T)):
+            # The evidence that reaches a population would also reach its counterpart.
+            theirs = self._received(side, plan, reach[1 - side])
+            beyond = 1 - reach[side]
+            covered.append(1 - beyond * np.maximum(absent[side], beyond**_CONTRAST * theirs))
+        return covered
 
     @cached_property
     def _bases(self) -> list[np.ndarray]:
@@ -131,10 +140,15 @@ class Populations:
         used = [self._density(side, mass) for side, mass in enumerate(run.plan.marginals)]
         ratios = []
         for side, plan in enumerate((run.plan, run.plan.T)):
-            theirs = self._averaged(side, plan @ used[1 - side])
-            theirs /= np.maximum(self._averaged(side, plan.marginals[0]), 1e-300)
-            ratios.append(used[side] / np.maximum(theirs, 1e-300))
+            ratios.append(
+                used[side] / np.maximum(self._received(side, plan, used[1 - side]), 1e-300)
+            )
         return ratios
+
+    def _received(self, side: int, plan: RoundPlan, values: np.ndarray) -> np.ndarray:
+        """Around each node, the mean of the other side's values under the plan."""
+        masses = np.maximum(self._averaged(side, plan.marginals[0]), 1e-300)
+        return self._averaged(side, plan @ values) / masses
 
     def _weights(self, plan: RoundPlan, counts: tuple | list) -> list[np.ndarray]:
         densities = (self._density(side, mass) for side, mass in enumerate(plan.marginals))
