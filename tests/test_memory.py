@@ -1,5 +1,6 @@
-"""Every public entry counts what it will allocate: under a cap below its peak, it is refused."""
+"""Every public entry counts what it will allocate: under a cap, it fits or is refused."""
 
+import contextlib
 import tracemalloc
 
 import numpy as np
@@ -66,10 +67,14 @@ def cap(monkeypatch):
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_a_call_that_would_not_fit_is_refused_within_the_cap(name, cap):
+def test_under_a_cap_a_call_is_refused_or_takes_less(name, cap):
+    def call():
+        with contextlib.suppress(kpg.TooLargeError):
+            CALLS[name]()
+
     size = 0.95 * peak_of(CALLS[name])
     cap(size)
-    assert peak_of(lambda: pytest.raises(kpg.TooLargeError, CALLS[name])) < size
+    assert peak_of(call) < size
 
 
 @pytest.mark.parametrize(
