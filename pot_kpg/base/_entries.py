@@ -35,6 +35,13 @@ def listed(
     return scipy.sparse.csr_array((values, (i.astype(np.int32), j.astype(np.int32))), shape)
 
 
+def with_narrow_indices(matrix: Any) -> scipy.sparse.csr_array:
+    """The shortest paths of SciPy 1.12 take no others."""
+    matrix = scipy.sparse.csr_array(matrix)
+    places = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
+    return scipy.sparse.csr_array((matrix.data, *places), matrix.shape)
+
+
 def minima(matrix: Any, axis: int) -> np.ndarray:
     """Of the stored values along an axis; 0 where there are none."""
     if is_torch(matrix):

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from ..base._indices import spread
-from ..base._limits import require_dense
+from ..base._limits import has_room
 from ..base._pairs import NO_PAIRS, Pairs
 from ..costs._dense import DenseCost
 from ..costs._factored import FactoredCost
@@ -20,7 +20,7 @@ from ..problem._problem import Term, state_problem
 from ..problem._weights import Weights
 
 _SAMPLE, _KEYPOINTS = 1000, 256  # that the test looks at: more cost time, and tell no more
-_COPIES = 8  # of its cost, with the fitted plan beside them
+_PAIR_BYTES, _FEWEST = 80, 125  # where memory is short, the sample shrinks to as few nodes
 _REG, _TOL = 0.03, 1e-3  # of its plan: softer spills mass on costly pairs that nothing forces
 _FORCED_COST = 0.2  # of the largest, above both ends' cheapest: less also counts a class's fringe
 _FORCED_MASS = 0.05  # from which it warns: noise alone forces less, and milder shifts go unseen
@@ -56,11 +56,6 @@ def marks_of_pairs(graphs: Sequence[NeighbourGraph], pairs: Pairs) -> list[np.nd
     ]
 
 
-def require_room_for_test(m: int, n: int) -> None:
-    shape = min(m, _SAMPLE + _KEYPOINTS), min(n, _SAMPLE + _KEYPOINTS)
-    require_dense("The test of the proportions", shape, _COPIES, "Use fewer rows.")
-
-
 def unlike_proportions(
     graphs: Sequence[NeighbourGraph], marks: Sequence[np.ndarray], weights: Weights
 ) -> Iterator[str]:
@@ -72,14 +67,18 @@ def unlike_proportions(
     if shared.sum() < 2:
         return
     sides = zip(graphs, marks, (weights.a, weights.b), strict=True)
-    samples, seeds, masses = zip(*(_sample(g, Y[:, shared], w) for g, Y, w in sides), strict=True)
+    size = _SAMPLE
+    while size > _FEWEST and not has_room(_PAIR_BYTES * (size + shared.sum()) ** 2):
+        size //= 2
+    drawn = (_sample(graph, Y[:, shared], w, size) for graph, Y, w in sides)
+    samples, seeds, masses = zip(*drawn, strict=True)
     G = DenseCost(size_free_guide(samples, seeds).toarray()).over_maximum()
     problem = state_problem(Weights(*masses), NO_PAIRS, [Term.of("G", G)])
     plan = minimise(constraints_of(problem, Model()), Options(reg=_REG, tol=_TOL)).found.plan
     cost = G.toarray()
     cheapest = np.maximum(cost[:, masses[1] > 0].min(1)[:, None], cost[masses[0] > 0].min(0))
     forced = plan.toarray()[cost > cheapest + _FORCED_COST].sum()
-    if forced > max(_FORCED_MASS, _CHANCE / np.sqrt(min(map(len, marks)))):
+    if forced > max(_FORCED_MASS, _CHANCE / np.sqrt(min(*map(len, marks), 2 * size))):
         yield (
             f"Xs and Xt seem to hold their populations in unlike proportions: to keep the "
             f"marginals, about {forced:.0%} of the mass must join rows that lie near different "
@@ -89,15 +88,15 @@ def unlike_proportions(
 
 
 def _sample(
-    graph: NeighbourGraph, marks: np.ndarray, weights: np.ndarray
+    graph: NeighbourGraph, marks: np.ndarray, weights: np.ndarray, size: int
 ) -> tuple[NeighbourGraph, np.ndarray, np.ndarray]:
     """A graph on nodes drawn by weight and a node of each column, with their seeds and masses."""
     masses, (rows, columns) = np.bincount(graph.node_of, weights), marks.nonzero()
     seeds = scipy.sparse.csr_array(
         (np.ones(len(rows)), (graph.node_of[rows], columns)), (len(masses), marks.shape[1])
     )
-    if len(masses) > _SAMPLE:
-        steps = (np.arange(_SAMPLE) + 0.5) * masses.sum() / _SAMPLE
+    if len(masses) > size:
+        steps = (np.arange(size) + 0.5) * masses.sum() / size
         masses = np.bincount(np.searchsorted(masses.cumsum(), steps), minlength=len(masses))
         nodes = np.union1d(np.flatnonzero(masses), seeds.argmax(axis=0))
         graph, seeds, masses = graph.among(nodes), seeds[nodes], masses[nodes]

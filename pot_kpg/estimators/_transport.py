@@ -24,12 +24,7 @@ from ..models._result import operands
 from ..plans._barycentres import barycentres
 from ..problem._weights import Weights, read_weight_pair
 from ._coupling import couple_by_labels, couple_by_pairs
-from ._proportions import (
-    ProportionsWarning,
-    marks_of_pairs,
-    require_room_for_test,
-    unlike_proportions,
-)
+from ._proportions import ProportionsWarning, marks_of_pairs, unlike_proportions
 from ._settings import read_settings
 
 
@@ -151,8 +146,6 @@ class KeypointTransport(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixi
             self.mass,
             self.unbalanced,
         )
-        if settings.model.balanced:
-            require_room_for_test(*shape)
         if K is not None:
             pairs = read_pairs(K, shape, repeats=True).distinct()
             outcome, copies = couple_by_pairs(source, target, pairs, weights, settings)

@@ -10,7 +10,7 @@ from scipy.sparse.linalg import eigsh
 
 from ..base._arrays import read_finite, read_matrix, refuse_entries
 from ..base._backends import Array
-from ..base._entries import listed
+from ..base._entries import listed, with_narrow_indices
 from ..base._names import row_names
 from ..base._stored import Stored
 from ._distances import safe_units
@@ -123,7 +123,8 @@ class SurfaceNodes:
         sides = edge_matrix(np.r_[i, j], np.r_[j, i], n).tocoo()
         length = np.linalg.norm(points[sides.row] - points[sides.col], axis=1)
         bridges = spacing * edge_matrix(np.r_[p, q], np.r_[q, p], n).sign()
-        self.edges = edge_matrix(sides.row, sides.col, n, length).maximum(bridges)
+        edges = edge_matrix(sides.row, sides.col, n, length).maximum(bridges)
+        self.edges = with_narrow_indices(edges)
         self._incidence = listed(1, i, np.arange(len(i)) // 3, (n, len(faces)))
 
     def modes(self, rank: int) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import dijkstra
 
-from ..base._entries import largest_in_rows, listed
+from ..base._entries import largest_in_rows, listed, with_narrow_indices
 from ..base._names import Names
 from ..base._stored import Stored
 
@@ -55,7 +55,8 @@ class Side(Stored):
         if known.all() or not known.any():
             return nodes
         options = {"directed": False, "unweighted": True, "min_only": True}
-        nearest = dijkstra(self.links, indices=nodes[known], return_predecessors=True, **options)[2]
+        links = with_narrow_indices(self.links)
+        nearest = dijkstra(links, indices=nodes[known], return_predecessors=True, **options)[2]
         return np.where(nearest >= 0, nearest, nodes)
 
     def smoothed(self, values: np.ndarray, steps: int = 1) -> np.ndarray:

@@ -10,6 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.sparse.csgraph import shortest_path
 from sklearn.manifold import smacof
 
+from ..base._entries import with_narrow_indices
 from ..base._indices import spread
 from ..base._names import Names
 from ..base._threads import GLOBAL_STATE
@@ -60,6 +61,7 @@ def draw_graph(ax: Axes, points: np.ndarray, adjacency: Any, names: Names) -> No
 
 
 def _hops(adjacency: Any, nodes: np.ndarray) -> np.ndarray:
+    adjacency = with_narrow_indices(adjacency)
     hops = shortest_path(adjacency, directed=False, unweighted=True, indices=nodes).T
     return np.minimum(hops, hops[np.isfinite(hops)].max() + 1)
 
