@@ -1,5 +1,7 @@
 """What one entropic iteration costs, beside the least that this machine needs for it."""
 
+import importlib
+
 import distributed
 import numpy as np
 import ot
@@ -59,7 +61,7 @@ def cluster(draw, n=10_000):
     alone, result = timed(lambda: solve(data, lazy=True, **options), 1)
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with distributed.Client(n_workers=2, threads_per_worker=1, **local) as client:
-        solve(draw(1000), client=client, **options)  # the workers import the package
+        client.run(lambda: importlib.import_module("pot_kpg").__name__)  # which takes seconds
         before = psutil.net_io_counters(pernic=True)["lo"].bytes_sent
         shared, theirs = timed(lambda: solve(data, client=client, **options), 1)
         traffic = psutil.net_io_counters(pernic=True)["lo"].bytes_sent - before
