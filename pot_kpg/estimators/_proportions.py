@@ -23,7 +23,7 @@ _SAMPLE, _KEYPOINTS = 1000, 256  # that the test looks at: more cost time, and t
 _PAIR_BYTES, _FEWEST = 80, 125  # where memory is short, the sample shrinks to as few nodes
 _REG, _TOL = 0.03, 1e-3  # of its plan: softer spills mass on costly pairs that nothing forces
 _FORCED_COST = 0.2  # of the largest, above both ends' cheapest: less also counts a class's fringe
-_FORCED_MASS = 0.08  # from which it warns: noise alone forces less, and milder shifts go unseen
+_FORCED_MASS = 0.05  # from which it warns: noise alone forces less, and milder shifts go unseen
 _CHANCE = 1.8  # over √rows, the mass by which two samples of the same ten populations differ
 
 
