@@ -15,7 +15,7 @@ import pot_kpg as kpg
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SIZES = {"cuda": (2000, 8000, 20_000, 50_000, 100_000), "cpu": (2000, 8000)}
-MOST_ITERATIONS = 4096  # of GeomLoss, which takes no tolerance
+ITERATIONS = 4, 16, 64, 256, 1024, 4096  # of GeomLoss, which takes no tolerance
 
 
 def marginal_error(P):
@@ -54,15 +54,15 @@ def on_the_matrix(Xs, Xt, K):
     best, _ = measure(
         "ot.sinkhorn", lambda: ot.sinkhorn(a, a, G, REG, **limits), marginal_error, ours
     )
-    count = 4
-    while count <= MOST_ITERATIONS:
+    for count in ITERATIONS:
         seconds, error = measure(
             f"GeomLoss, {count} steps",
             lambda count=count: geomloss.ot.solve(G, reg=REG, a=a, b=a, max_iter=count).plan,
             marginal_error,
             ours,
         )
-        count = 4 * count if error > TOL and seconds < best else MOST_ITERATIONS + 1
+        if error <= TOL or seconds >= best:
+            break
 
 
 def lazy(Xs, Xt, K):

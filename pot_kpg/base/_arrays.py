@@ -9,7 +9,7 @@ from sklearn.utils import check_array
 
 from ._backends import NUMPY, Array, backend_of, cast, float_bits, is_tensor, is_traced
 from ._limits import require_dense_copy
-from ._names import Names, aligned
+from ._names import Names, aligned, is_anndata
 from ._sparse import dense_tensor, is_sparse, stored_entries
 from ._threads import GLOBAL_STATE
 
@@ -32,11 +32,10 @@ def to_host(name: str, array: Array) -> np.ndarray:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from error
     if host.dtype.kind not in "biuf":
         got = "None" if array is None else f"{type(array).__name__} with entries of {host.dtype}"
-        dtypes: Array = getattr(
-            getattr(array, "dtypes", None), "items", dict
-        )()  # of a pandas frame
-        if texts := [column for column, dtype in dtypes if dtype.kind not in "biuf"]:
-            got = f"the columns {texts[:5]}. Drop them, or make names the index"
+        dtypes = getattr(array, "dtypes", None)
+        if dtypes is not None and hasattr(dtypes, "items"):  # those of a pandas frame
+            texts = [column for column, dtype in dtypes.items() if dtype.kind not in "biuf"]
+            got = f"the columns {texts[:5]}. Drop them, or make names the index" if texts else got
         raise ValueError(f"{name} must hold real numbers and no missing values, got {got}.")
     return host
 
@@ -54,7 +53,7 @@ def _refuse_unless_table(name: str, array: Array) -> None:
         raise ValueError(
             f"{name} is a {type(array).__name__}, whose order is unclear. Pass an array or a list."
         )
-    if hasattr(type(array), "obs_names"):
+    if is_anndata(array):
         raise ValueError(f"{name} holds several tables. Pass one, such as {name}.X.")
 
 

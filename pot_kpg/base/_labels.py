@@ -11,7 +11,7 @@ from ._arrays import as_float64, refuse_entries, to_host
 from ._backends import Array, is_tensor
 from ._errors import warn
 from ._limits import require_memory
-from ._names import Names, aligned
+from ._names import Names, aligned, is_anndata
 from ._sparse import is_sparse
 from ._threads import GLOBAL_STATE
 
@@ -171,12 +171,7 @@ def is_continuous(name: str, values: Array) -> bool:
 
 def _as_array(name: str, y: Array) -> np.ndarray:
     """With None for masked entries. A list's items keep their types."""
-    if (
-        is_tensor(y)
-        or is_sparse(y)
-        or isinstance(y, Mapping | Set)
-        or hasattr(type(y), "obs_names")
-    ):
+    if is_tensor(y) or is_sparse(y) or is_anndata(y) or isinstance(y, Mapping | Set):
         return to_host(name, y)
     if np.ma.is_masked(y):
         return np.array(y.tolist(), dtype=object)

@@ -12,7 +12,7 @@ Names: TypeAlias = list | None  # None where rows go by position
 
 
 def row_names(table: Array) -> Names:
-    return _names(table.obs_names if _is_anndata(table) else getattr(table, "index", None))
+    return _names(table.obs_names if is_anndata(table) else getattr(table, "index", None))
 
 
 def column_names(table: Array) -> Names:
@@ -21,7 +21,7 @@ def column_names(table: Array) -> Names:
 
 def feature_names(table: Array) -> Names:
     """As `column_names`, and also those of Polars and Arrow, whose headers are plain lists."""
-    if _is_anndata(table):
+    if is_anndata(table):
         return _names(table.var_names)
     header = getattr(table, "column_names", None)
     if not isinstance(header, list):  # in pandas, that would be a column of this name
@@ -31,14 +31,14 @@ def feature_names(table: Array) -> Names:
 
 def table_of(name: str, given: Any) -> Array:
     """The matrix of an AnnData object, a tensor without its gradient, or else what was given."""
-    if not _is_anndata(given):
+    if not is_anndata(given):
         return given.detach() if hasattr(type(given), "detach") else given
     if given.X is None:
         raise ValueError(f"{name} is an AnnData object without X. Pass one of its obsm or layers.")
     return given.X[:] if given.isbacked else given.X
 
 
-def _is_anndata(table: Any) -> bool:
+def is_anndata(table: Any) -> bool:
     return hasattr(type(table), "obs_names")
 
 
@@ -53,7 +53,7 @@ def _names(index: Any) -> Names:
 def aligned(name: str, values: Array, rows: Names, columns: Names = None) -> Array:
     """The values in the order of the named rows and columns, where both sides have names."""
     if rows is not None and (order := _order(name, "index", row_names(values), rows)):
-        values = values[order] if _is_anndata(values) else values.take(order, axis=0)
+        values = values[order] if is_anndata(values) else values.take(order, axis=0)
     if columns is not None and (order := _order(name, "header", column_names(values), columns)):
         values = values.take(order, axis=1)
     return values

@@ -12,7 +12,7 @@ from ..base._backends import Array
 from ..base._entries import listed
 from ..base._labels import is_missing, read_classes, read_values
 from ..base._limits import require_dense, require_memory
-from ..base._names import Names, aligned, by_name, like_pandas
+from ..base._names import Names, aligned, by_name, is_anndata, like_pandas
 from ..base._scalars import read_count, read_number
 from ..base._stored import Stored
 from ._embedding import embed_links, embed_points
@@ -336,7 +336,7 @@ class Matching(Stored):
         return self._maps[0]
 
     def _copied(self, values: Array) -> Any:
-        numeric = scipy.sparse.issparse(values) or hasattr(type(values), "obs_names")
+        numeric = scipy.sparse.issparse(values) or is_anndata(values)
         held = to_host("values", values) if numeric else np.asarray(values)
         if held.ndim not in (1, 2) or len(held) != len(self._source):
             raise ValueError(

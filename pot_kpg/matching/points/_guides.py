@@ -20,9 +20,7 @@ from .._transport import RoundPlan
 _LINEAR_RANK, _LINEAR_WHITENING = 128, 0.7  # of the cosines to the anchors
 MOST_ANCHORS = 1024  # pairs that enter the guides: more add memory, and all are pinned anyway
 _REACH_STEPS = 10  # along the neighbour graph: more fill a population, but leak into the next
-_REACHED = (
-    0.25  # of the diffused evidence at its own nodes: a node with less is as likely beyond it
-)
+_REACHED = 0.25  # of the level at the evidence itself: a node with less is as likely beyond it
 
 
 class Fit(NamedTuple):
