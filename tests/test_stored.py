@@ -10,15 +10,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from stored.samples import answers
+from stored.unpickling import load
 
 from pot_kpg import KeypointTransport
 
 FILES = sorted((Path(__file__).parent / "stored").glob("format*/*.pickle"))
 every_file = pytest.mark.parametrize("path", FILES, ids=lambda p: f"{p.parent.name}-{p.stem}")
-pytestmark = [
-    pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning"),
-    pytest.mark.skipif(np.__version__ < "2", reason="NumPy 1 cannot read NumPy 2's pickles"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 
 
 def assert_same_answers(path, stored):
@@ -34,12 +32,12 @@ def assert_same_answers(path, stored):
 
 @every_file
 def test_a_stored_object_gives_its_answers(path):
-    assert_same_answers(path, pickle.loads(path.read_bytes()))
+    assert_same_answers(path, load(path))
 
 
 @every_file
 def test_it_is_stored_again_with_a_version_and_no_private_module(path):
-    again = pickle.dumps(pickle.loads(path.read_bytes()))
+    again = pickle.dumps(load(path))
     words = {word for _, word, _ in pickletools.genops(again) if isinstance(word, str)}
     assert not any(word.startswith(("pot_kpg.", "sklearn.neighbors")) for word in words)
     assert path.stem.startswith("loss") or {"pot_kpg", "_format_version"} <= words
@@ -49,8 +47,8 @@ def test_it_is_stored_again_with_a_version_and_no_private_module(path):
 @pytest.mark.parametrize("name", ["transport", "result_graph"])
 def test_a_pickle_opens_before_the_package_is_imported(name):
     paths = [str(path) for path in FILES if path.stem == name]
-    code = f"import pickle\nfor path in {paths}: pickle.load(open(path, 'rb'))"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    code = f"from stored.unpickling import load\nfor path in {paths}: load(path)"
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parent)
 
 
 def test_a_later_format_is_refused(monkeypatch):

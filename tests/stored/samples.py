@@ -1,16 +1,19 @@
 """The objects that a release stores as test data, and the questions that they must answer.
 
 Run ``python tests/stored/samples.py FORMAT`` with the release that introduces a format. Format 1
-was written with commit 07b6e14. Beside each pickle lie the answers that its object gave.
+was written with commit 07b6e14, and format 2 with release 0.2.0. Beside each pickle lie the answers
+that its object gave. A file that exists is never written again.
 """
 
 import contextlib
 import pickle
 import sys
+import warnings
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 import torch
 from scipy.spatial import Delaunay
@@ -37,6 +40,12 @@ DATA = kpg.datasets.make_blobs(n_per_class=8, random_state=0)
 Xs, Xt, K, ys = DATA.Xs, DATA.Xt, DATA.K, DATA.ys
 yt = np.where(np.isin(np.arange(len(Xt)), K[:, 1]), DATA.yt, -1)
 BATCH = torch.tensor(Xs), torch.tensor(ys), torch.tensor(Xt), torch.tensor(Xt @ np.eye(2, 3))
+FACES, PAIRS, NAMES = (
+    Delaunay(Xs).simplices,
+    [(i, i) for i in range(5)],
+    [f"s{i}" for i in range(24)],
+)
+EDGES = scipy.sparse.csr_array((np.ones(len(FACES)), FACES[:, :2].T), (len(Xs), len(Xs)))
 
 
 def small():
@@ -67,14 +76,52 @@ def large():
 
 def matchings():
     """Since format 2."""
-    faces, pairs = Delaunay(Xs).simplices, [(i, i) for i in range(5)]
-    edges = scipy.sparse.csr_array((np.ones(len(faces)), faces[:, :2].T), (len(Xs), len(Xs)))
     return {
-        "matching_partners": kpg.match(Xs, Xs @ [[1, 2], [0, 1]], pairs, exclude=[(6, 7)]),
+        "matching_partners": kpg.match(Xs, Xs @ [[1, 2], [0, 1]], PAIRS, exclude=[(6, 7)]),
         "matching_populations": kpg.match(Xs, Xt, labels=(ys, DATA.yt)),
-        "matching_graphs": kpg.match(kpg.Graph(edges), kpg.Graph(edges), pairs),
-        "matching_meshes": kpg.match(kpg.Mesh(Xs, faces), kpg.Mesh(2 * Xs, faces), pairs),
+        "matching_graphs": kpg.match(kpg.Graph(EDGES), kpg.Graph(EDGES), PAIRS),
+        "matching_meshes": kpg.match(kpg.Mesh(Xs, FACES), kpg.Mesh(2 * Xs, FACES), PAIRS),
     }
+
+
+def domains():
+    """Since format 2."""
+    return {
+        "graph_plain": kpg.Graph(EDGES),
+        "graph_named": kpg.Graph(pd.DataFrame(EDGES.toarray(), NAMES, NAMES)),
+        "mesh_plain": kpg.Mesh(Xs, FACES),
+        "mesh_named": kpg.Mesh(pd.DataFrame(np.r_[Xs, [[9, 9]]], [*NAMES, "unused"]), FACES),
+    }
+
+
+def reports():
+    """Since format 2: the other kinds of `Matching`, which are also asked for their tables."""
+    rng, sheared = np.random.default_rng(0), Xs @ [[1, 2], [0, 1]]
+    frames = pd.DataFrame(Xs, NAMES, ["x", "y"]), pd.DataFrame(sheared, 100 + np.arange(24))[::-1]
+    named = kpg.match(*frames, {f"s{i}": 100 + i for i in range(5)}, exclude={"s6": 107})
+    links = EDGES + EDGES.T
+    graphs = kpg.Graph(pd.DataFrame(links.toarray(), NAMES, NAMES)), kpg.Graph(links[:21, :21])
+    noise = kpg.Graph(rng.random((24, 24)) < 0.2)
+    part = kpg.Mesh(Xs, FACES[Xs[FACES].mean(1)[:, 0] < np.quantile(Xs[:, 0], 0.7)])
+    inside = [(i, i) for i in np.argsort(Xs[:, 0])[:12:3]]
+    twice = np.r_[Xs, Xs[8:10]], np.r_[sheared, sheared[9:12]]
+    sparse = scipy.sparse.csr_array(np.c_[Xs, np.zeros(24)]), scipy.sparse.csr_array(sheared)
+    with warnings.catch_warnings(action="ignore"):
+        found = {
+            "named": named,
+            "transposed": named.T,
+            "unreliable": kpg.match(rng.normal(size=(24, 6)), rng.normal(size=(30, 6)), PAIRS),
+            "wrong_pair": kpg.match(Xs, sheared, [(i, i) for i in range(0, 24, 2)] + [(1, 23)]),
+            "common": kpg.match(Xs, Xt, labels=(ys, yt), common=(Xs[:, 0], Xt[:, 0])),
+            "duplicates": kpg.match(*twice, PAIRS, exclude=[(10, 10)]),
+            "sparse": kpg.match(*sparse, PAIRS),
+            "unlike_graphs": kpg.match(*graphs, PAIRS, exclude=[(6, 7)]),
+            "labelled_graphs": kpg.match(*graphs, labels=(ys, ys[:21]), common=(Xs, Xs[:21])),
+            "unreliable_graphs": kpg.match(graphs[0], noise, PAIRS),
+            "partial_mesh": kpg.match(kpg.Mesh(Xs, FACES), part, inside),
+            "unused_vertex": kpg.match(domains()["mesh_named"], kpg.Mesh(Xs, FACES), PAIRS),
+        }
+    return {f"report_{name}": matching for name, matching in found.items()}
 
 
 def new_loss(name):
@@ -138,8 +185,9 @@ def _result(name, result):
 
 
 def _matching(name, found):
+    rows = np.arange(len(found.partner)) % len(Xs)
     indices, probabilities = found.candidates(5)
-    labels, confidence = found.transfer_labels(ys)
+    labels, confidence = found.transfer_labels(ys[rows])
     Z = np.vstack(found.embed(2))
     answers = {
         "candidates": indices,
@@ -148,13 +196,36 @@ def _matching(name, found):
         "plan": found.plan.toarray(),
         "labels": labels,
         "their confidence": confidence,
-        "values": found.transfer(Xs),
+        "values": found.transfer(Xs[rows]),
         "embedding": Z @ Z.T,  # the axes' signs are arbitrary
         "report": [*found.overlap, *found.coverage, *found.keypoint_trust, found.reliable],
     }
     if name in ("matching_partners", "matching_populations"):
         answers |= {"images": found.transform(Xs + 0.1), "map": np.vstack(found.affine_map())}
     return answers
+
+
+def _report(name, found):
+    answers = _matching(name, found) | {
+        "partner": found.partner,
+        "confidence": found.confidence,
+        "table": found.to_frame(top=2).drop(columns="confidence").to_csv(),
+        "one to one": found.to_frame(one_to_one=True).drop(columns="confidence").to_csv(),
+        "copied": found.transfer(np.arange(len(found.partner)), nearest=True),
+        "suggested": found.suggest(2),
+    }
+    if name in ("report_named", "report_transposed", "report_duplicates", "report_common"):
+        answers |= {"images": found.transform(Xs + 0.1), "map": np.vstack(found.affine_map())}
+    return answers
+
+
+def _graph(name, domain):
+    """Its items and their names, as a match with itself shows them."""
+    table = kpg.match(domain, domain, [(i, i) for i in range(len(Xs))]).to_frame()
+    return {"repr": repr(domain), "table": table[["source", "target"]][: len(Xs)].to_csv()}
+
+
+_mesh = _graph
 
 
 def _loss(name, state):
@@ -165,7 +236,7 @@ def _loss(name, state):
 
 
 def write(version):
-    objects = small() | losses() | (matchings() if version > 1 else {})
+    objects = small() | losses() | (matchings() | domains() | reports() if version > 1 else {})
     with contextlib.ExitStack() as stack:
         for constant, size in AS_IF_LARGE[version].items():
             stack.enter_context(mock.patch(constant, size))
@@ -173,6 +244,8 @@ def write(version):
     folder = Path(__file__).parent / f"format{version}"
     folder.mkdir(exist_ok=True)
     for name, stored in objects.items():
+        if (folder / f"{name}.pickle").exists():
+            continue
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(stored))
         np.savez_compressed(folder / f"{name}.npz", **answers(name, stored))
 
