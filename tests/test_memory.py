@@ -1,6 +1,5 @@
-"""Every public entry counts what it will allocate: under a cap, it fits or is refused."""
+"""Every public entry counts what it will allocate: under a cap below its peak, it is refused."""
 
-import contextlib
 import tracemalloc
 
 import numpy as np
@@ -49,6 +48,7 @@ CALLS = {
     "suggest": lambda: kpg.suggest_keypoints(D.Xs, 4),
     "audit": lambda: kpg.audit_keypoints(D.Xs, D.Xt, np.c_[:100, :100]),
 }
+ADAPTS = {"transport"}  # under a mild cap, it tests the proportions on a smaller sample
 
 
 def peak_of(call):
@@ -67,14 +67,14 @@ def cap(monkeypatch):
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_under_a_cap_a_call_is_refused_or_takes_less(name, cap):
-    def call():
-        with contextlib.suppress(kpg.TooLargeError):
-            CALLS[name]()
-
+def test_a_call_that_would_not_fit_is_refused_within_the_cap(name, cap):
     size = 0.95 * peak_of(CALLS[name])
+    if name in ADAPTS:
+        cap(size)
+        assert peak_of(CALLS[name]) < size
+        size /= 2
     cap(size)
-    assert peak_of(call) < size
+    assert peak_of(lambda: pytest.raises(kpg.TooLargeError, CALLS[name])) < size
 
 
 @pytest.mark.parametrize(
