@@ -1,10 +1,21 @@
 """Seeded problems, and checks written from the paper's definitions."""
 
+import _thread
+import contextlib
+import io
+import signal
+import threading
 from types import SimpleNamespace
 
 import numpy as np
 import ot
+import pytest
 from numpy.testing import assert_allclose
+
+
+def seeds(short, long):
+    """The seeds below `long`, of which `make test` runs the first few and `make test-long` all."""
+    return [pytest.param(k, marks=pytest.mark.long) if k >= short else k for k in range(long)]
 
 
 def draw(seed, size=9, balanced=True, masked=None, feasible=True):
@@ -86,3 +97,29 @@ def assert_partial_coupling(P, a, b, K, m, mask=None):
     for i, j in K:
         assert abs(P[i].sum() - a[i]) <= tol and abs(P[:, j].sum() - b[j]) <= tol
     assert_keeps_keypoints(P, a, b, K, mask)
+
+
+def lines_after_ctrl_c(call):
+    """Interrupt a call from another thread at its first line of progress, and count the rest."""
+    at_signal = []
+
+    def interrupt():
+        _thread.interrupt_main()
+        at_signal.append(screen.getvalue().count("\n"))
+
+    class Screen(io.StringIO):
+        def write(self, text):
+            if not self.tell():
+                keyboard.start()
+            return super().write(text)
+
+    screen, keyboard = Screen(), threading.Timer(0.001, interrupt)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
+    try:
+        with contextlib.redirect_stdout(screen), pytest.raises(KeyboardInterrupt):
+            call()
+    finally:
+        keyboard.cancel()
+        signal.signal(signal.SIGINT, before)
+    keyboard.join()
+    return screen.getvalue().count("\n") - at_signal[0]

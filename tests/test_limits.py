@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cases import two_views
+from cases import lines_after_ctrl_c, two_views
 
 import pot_kpg as kpg
 
@@ -77,6 +77,12 @@ def test_progress_is_shown_only_on_request(capsys):
     kpg.solve_sample(*args, reg=0.05, lazy=True, verbose=True)
     shown = capsys.readouterr()
     assert "error" in shown.out and "%|" in shown.err
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_ctrl_c_stops_the_iteration_that_it_meets(lazy):
+    args, options = two_views(900, 900).args, {"reg": 1e-5, "lazy": lazy, "verbose": True}
+    assert lines_after_ctrl_c(lambda: kpg.solve_sample(*args, **options)) <= 1
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")

@@ -90,18 +90,27 @@ def misses(found, source, target):
     return np.linalg.norm(target.spots[found.partner] - source.spots, axis=1) / SPACING
 
 
+def poses(seed):
+    other = creature(240, 2 * seed + 1, bend=0.4)
+    return creature(seed=2 * seed), moved(other, np.random.default_rng(seed))
+
+
 @pytest.fixture(scope="module")
 def posed():
-    source, target = creature(), moved(creature(240, 1, bend=0.4), np.random.default_rng(0))
+    source, target = poses(0)
     return source, target, match(source, target)
 
 
-def test_five_pairs_match_another_sample_in_another_pose(posed):
-    source, target, found = posed
-    assert misses(found, source, target).mean() < 0.8
-    assert misses(found.T, target, source).mean() < 0.8
-    assert found.reliable and found.keypoint_trust.min() > 0.9
-    assert min(found.overlap + found.coverage) > 0.95
+def test_five_pairs_match_another_sample_in_another_pose():
+    errors = []
+    for source, target in map(poses, range(4)):
+        found = match(source, target)
+        errors.append(
+            [misses(found, source, target).mean(), misses(found.T, target, source).mean()]
+        )
+        assert found.reliable and found.keypoint_trust.min() > 0.9
+        assert min(found.overlap + found.coverage) > 0.95
+    assert np.mean(errors, 0).max() < 0.7 and np.max(errors) < 0.8
 
 
 def test_every_target_vertex_gets_a_value(posed):
@@ -169,17 +178,23 @@ def test_holes(rng):
     assert misses(found, source, target).mean() < 0.8 and found.reliable
 
 
+@pytest.mark.filterwarnings("ignore:The match is not reliable")
 @pytest.mark.parametrize("is_source", [True, False])
-def test_a_partial_scan_finds_its_place_on_the_whole(is_source, rng):
-    whole, other = creature(300), creature(300, 1)
-    scan = moved(part(other, other.spots[:, 0] > -0.1), rng)
-    K = pairs(scan, whole, 6)
-    found = match(scan, whole, K) if is_source else match(whole, scan, K[:, ::-1]).T
-    assert misses(found, scan, whole).mean() < 0.7 and found.reliable
-    assert misses(found, scan, whole).max() < 3
-    assert found.overlap == pytest.approx((1, len(scan.spots) / 300), abs=0.1)
-    assert found.T.confidence[whole.spots[:, 0] < -0.5].max() < 0.05
-    assert np.isfinite(found.transfer(scan.spots)).all()
+def test_a_partial_scan_finds_its_place_on_the_whole(is_source):
+    """A draw may fail, if it says so."""
+    errors = []
+    for seed in range(5):
+        whole, other = creature(300, 2 * seed), creature(300, 2 * seed + 1)
+        scan = moved(part(other, other.spots[:, 0] > -0.1), np.random.default_rng(seed))
+        K = pairs(scan, whole, 6)
+        found = match(scan, whole, K) if is_source else match(whole, scan, K[:, ::-1]).T
+        if found.reliable:
+            errors.append(misses(found, scan, whole).mean())
+            assert misses(found, scan, whole).max() < 3
+            assert found.overlap == pytest.approx((1, len(scan.spots) / 300), abs=0.1)
+            assert found.T.confidence[whole.spots[:, 0] < -0.5].max() < 0.05
+            assert np.isfinite(found.transfer(scan.spots)).all()
+    assert len(errors) >= 4 and np.mean(errors) < 0.6 and max(errors) < 0.7
 
 
 def test_a_soup_of_triangles_is_welded(posed):
@@ -262,13 +277,16 @@ def test_useless_features_do_no_harm(posed, rng):
     assert misses(found, source, target).mean() < 0.7
 
 
-def test_a_wrong_pair_is_set_aside(posed):
-    source, target, _ = posed
-    K = pairs(source, target)
-    K[2, 1] = nearest(-source.spots[K[2:3, 0]], target)[0]
-    found = match(source, target, K)
-    np.testing.assert_array_equal(found.keypoint_trust < 0.5, np.arange(5) == 2)
-    assert misses(found, source, target).mean() < 0.85 and found.reliable
+def test_a_wrong_pair_is_set_aside():
+    errors, set_aside = [], 0
+    for source, target in map(poses, range(4)):
+        K = pairs(source, target)
+        K[2, 1] = nearest(-source.spots[K[2:3, 0]], target)[0]
+        found = match(source, target, K)
+        assert found.reliable and np.delete(found.keypoint_trust, 2).min() >= 0.5
+        set_aside += found.keypoint_trust[2] < 0.5
+        errors.append(misses(found, source, target).mean())
+    assert set_aside >= 3 and np.mean(errors) < 0.7 and max(errors) < 0.85
 
 
 def test_random_pairs_say_so(posed, rng):

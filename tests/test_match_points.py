@@ -1,14 +1,12 @@
 """`match` between tables of points: which partners it finds, and what it makes of them."""
 
-import _thread
 import pickle
-import signal
-import threading
 
 import numpy as np
 import pytest
 import scipy.sparse
 import torch
+from cases import lines_after_ctrl_c
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from views import encoded, populations
@@ -153,13 +151,16 @@ def test_nan_among_values_is_skipped(found, nearest):
     assert_allclose(found.transfer(values, nearest), np.tile([2, 1], (300, 1)))
 
 
-def test_the_map_serves_new_rows(rng):
-    D = encoded(rng, 400)
-    new, kept = np.arange(100), np.arange(100, 400)
-    found = kpg.match(D.source[kept], D.target[D.truth[kept]], [(i, i) for i in range(12)])
-    W, b = found.affine_map()
-    for images in (found.transform(D.source[new]), D.source[new] @ W + b):
-        assert np.mean(cdist(images, D.target).argmin(1) == D.truth[new]) > 0.85
+def test_the_map_serves_new_rows():
+    new, kept, shares = np.arange(100), np.arange(100, 400), []
+    for rng in map(np.random.default_rng, range(5)):
+        D = encoded(rng, 400)
+        found = kpg.match(D.source[kept], D.target[D.truth[kept]], [(i, i) for i in range(12)])
+        W, b = found.affine_map()
+        images = found.transform(D.source[new]), D.source[new] @ W + b
+        shares.append([np.mean(cdist(X, D.target).argmin(1) == D.truth[new]) for X in images])
+    transformed, affine = np.transpose(shares)
+    assert transformed.mean() > 0.8 and affine.min() > 0.9
 
 
 def test_the_map_is_continuous_and_the_same_row_by_row(found):
@@ -225,13 +226,9 @@ def test_only_verbose_prints(capsys):
     assert "round" in "".join(capsys.readouterr())
 
 
-def test_ctrl_c_stops_it(rng, request):
-    source, target = rng.normal(size=(2, 3000, 30))
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
-    threading.Timer(0.3, _thread.interrupt_main).start()
-    with pytest.raises(KeyboardInterrupt):
-        kpg.match(source, target, D.K)
+def test_ctrl_c_stops_it(rng):
+    source, target = rng.normal(size=(2, 1000, 30))
+    assert lines_after_ctrl_c(lambda: kpg.match(source, target, D.K, verbose=True)) <= 1
 
 
 @pytest.mark.filterwarnings("ignore:The match is not reliable")

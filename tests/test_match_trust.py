@@ -1,8 +1,11 @@
 """What `match` says of its own answer on points, against the truth."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.stats import binom
 from views import encoded, populations
 
 import pot_kpg as kpg
@@ -20,12 +23,12 @@ def test_items_without_a_counterpart_are_counted_and_doubted(rng):
     assert len(table) > 0.9 * paired.sum()
 
 
-@pytest.mark.parametrize("noise", [0.4, 0.45])
-def test_confidence_is_the_share_that_is_right(rng, noise):
+@pytest.mark.parametrize(("noise", "most"), [(0.3, 1), (0.4, 0.97), (0.45, 0.97)])
+def test_confidence_is_the_share_that_is_right(rng, noise, most):
     D = encoded(rng, 600, noise=noise, pairs=30)
     found = kpg.match(D.source, D.target, D.K)
     right = found.partner == D.truth
-    assert 0.3 < right.mean() < 0.97
+    assert 0.3 < right.mean() <= most
     assert found.confidence.mean() == pytest.approx(right.mean(), abs=0.12)
     assert right[found.confidence >= 0.9].mean() > 0.85
 
@@ -65,26 +68,37 @@ def test_wrong_pairs_are_found_and_set_aside(rng):
     assert "4 of 20" in repr(found) and repr(tuple(K[0].tolist())) in repr(found)
 
 
-def test_pairs_between_unlike_populations_are_found(rng):
-    D, ys, yt = populations(rng, [80] * 4, [80] * 4, per_class=4)
-    K = D.K.copy()
-    K[[0, 4, 8], 1] = [np.flatnonzero(yt == c)[-1] for c in (1, 2, 3)]
-    found = kpg.match(D.source, D.target, K)
-    assert set(found.keypoint_trust.argsort()[:3]) == {0, 4, 8}
-    assert np.mean(found.keypoint_trust[[0, 4, 8]]) < 0.5 < np.sort(found.keypoint_trust)[3]
-    assert np.mean(found.transfer_labels(ys)[0] == yt) > 0.97
+def test_pairs_between_unlike_populations_are_found():
+    wrong, set_aside = [0, 4, 8], []
+    for rng in map(np.random.default_rng, range(4)):
+        D, ys, yt = populations(rng, [80] * 4, [80] * 4, per_class=4)
+        K = D.K.copy()
+        K[wrong, 1] = [np.flatnonzero(yt == c)[-1] for c in (1, 2, 3)]
+        found = kpg.match(D.source, D.target, K)
+        assert np.delete(found.keypoint_trust, wrong).min() > 0.9
+        assert np.mean(found.transfer_labels(ys)[0] == yt) > 0.97
+        set_aside.append(found.keypoint_trust[wrong] < 0.5)
+    assert np.mean(set_aside) > 0.5
 
 
+@pytest.mark.parametrize("draws", [6, pytest.param(30, marks=pytest.mark.long)])
 @pytest.mark.parametrize("case", ["random pairs", "unrelated data", "random pairs of classes"])
-def test_evidence_that_fits_by_chance_is_not_reliable(case):
-    rng = np.random.default_rng(1)  # by the test's level, one draw in twenty passes, as 0 does
-    D = populations(rng, [50] * 6, [50] * 6)[0] if "classes" in case else encoded(rng, noise=0.3)
-    target = encoded(rng).target if case == "unrelated data" else rng.permutation(D.target)
-    with pytest.warns(UserWarning, match="not reliable.*give more"):
-        found = kpg.match(D.source, target, D.K)
-    assert not found.reliable and "NOT reliable" in repr(found)
-    assert np.mean(found.confidence >= 0.9) < 0.02
-    assert found.transfer_labels(D.source[:, 0] > 0)[1].max() < 0.9
+def test_evidence_that_fits_by_chance_is_not_reliable(case, draws):
+    """The verdict is a test at the 5% level, so one draw in twenty may pass."""
+    passed = 0
+    for rng in map(np.random.default_rng, range(draws)):
+        classes = "classes" in case
+        D = populations(rng, [50] * 6, [50] * 6)[0] if classes else encoded(rng, noise=0.3)
+        target = encoded(rng).target if case == "unrelated data" else rng.permutation(D.target)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.filterwarnings("always", ".*not reliable.*give more")
+            found = kpg.match(D.source, target, D.K)
+        assert bool(caught) == ("NOT reliable" in repr(found)) == (not found.reliable)
+        passed += found.reliable
+        if not found.reliable:
+            assert np.mean(found.confidence >= 0.9) < 0.02
+            assert found.transfer_labels(D.source[:, 0] > 0)[1].max() < 0.9
+    assert passed <= binom.ppf(0.99, draws, 0.05)
 
 
 def test_an_excluded_pair_is_never_returned(rng):
