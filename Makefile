@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# Two processes share the cores, so idle BLAS and OpenMP threads must sleep and not spin.
+PYTEST = OPENBLAS_THREAD_TIMEOUT=4 OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2
 
-.PHONY: demo docs test
+.PHONY: demo docs test test-long
 
 demo: $(VENV)/.package
 	$(BIN)/python -m pot_kpg
@@ -10,13 +12,15 @@ demo: $(VENV)/.package
 docs: $(VENV)/.test
 	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs build/docs
 
-# Two processes share the cores, so idle BLAS and OpenMP threads must sleep and not spin.
 test: $(VENV)/.test docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	OPENBLAS_THREAD_TIMEOUT=4 OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2
+	$(PYTEST)
+
+test-long: $(VENV)/.test
+	$(PYTEST) -m long
 
 $(VENV)/.package: setup.cfg
 	$(PYTHON) -m venv $(VENV)

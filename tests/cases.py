@@ -13,9 +13,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 
-def seeds(short, long):
-    """The seeds below `long`, of which `make test` runs the first few and `make test-long` all."""
-    return [pytest.param(k, marks=pytest.mark.long) if k >= short else k for k in range(long)]
+def seeds(short, long, also=()):
+    """The seeds below `long`. `make test` runs those below `short`, and `also` for rare cases."""
+    marked = (pytest.param(k, marks=pytest.mark.long) for k in range(short, long) if k not in also)
+    return [*range(short), *also, *marked]
 
 
 def draw(seed, size=9, balanced=True, masked=None, feasible=True):

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import ot
 import pytest
-from cases import assert_coupling, draw
+from cases import assert_coupling, draw, seeds
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pot_kpg as kpg
@@ -20,7 +20,7 @@ METHODS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", seeds(30, 100))
 def test_exact_optimum_is_cvxpys(seed):
     p = draw(seed)
     P, log = kpg.kpg_rl(*p.args, mask=p.mask, log=True)
@@ -31,7 +31,7 @@ def test_exact_optimum_is_cvxpys(seed):
     assert_allclose(p.a @ log["u"] + p.b @ log["v"], log["cost"], atol=1e-10 * p.a.sum())
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", seeds(15, 60))
 def test_entropic_plan_is_cvxpys(seed):
     p = draw(seed)
     options = {"reg": p.rng.choice([0.02, 0.1, 1]), "mask": p.mask}
@@ -121,7 +121,7 @@ def test_auto_handles_table_a12(reg):
     assert 0 <= log["cost"] - kpg.kpg_rl2(a, a, None, G, data.K) <= reg * np.log(120)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", seeds(15, 60))
 def test_tiny_reg_approaches_the_exact_optimum(seed):
     p = draw(seed, size=40)
     P, log = kpg.kpg_rl(*p.args, reg=1e-7, mask=p.mask, log=True)

@@ -6,7 +6,7 @@ import numpy as np
 import ot
 import pytest
 import torch
-from cases import assert_coupling, draw, two_views
+from cases import assert_coupling, draw, seeds, two_views
 from devices import tensors, watched
 from numpy.testing import assert_allclose
 from views import encoded, populations
@@ -82,7 +82,7 @@ def test_matrices_of_distances_stay_on_the_device():
     assert_allclose(got.plan, kpg.solve_sample(C1, C2, **options).plan, atol=1e-10)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", seeds(12, 30))
 def test_small_problems_with_ties_masks_and_zero_weights(seed):
     case = draw(seed)
     options = {"reg": [0.3, 0.01, 1e-4][seed % 3], "mask": case.mask}

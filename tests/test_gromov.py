@@ -4,7 +4,14 @@ from unittest import mock
 import numpy as np
 import ot
 import pytest
-from cases import assert_coupling, assert_partial_coupling, draw, gw_by_definition, structures
+from cases import (
+    assert_coupling,
+    assert_partial_coupling,
+    draw,
+    gw_by_definition,
+    seeds,
+    structures,
+)
 from numpy.testing import assert_allclose
 
 import pot_kpg as kpg
@@ -21,7 +28,7 @@ def gradient_by_definition(C1, C2, P):
 
 @pytest.mark.parametrize("partial", [False, True])
 @pytest.mark.parametrize("reg", [None, 0.05])
-@pytest.mark.parametrize("seed", range(36))
+@pytest.mark.parametrize("seed", seeds(4, 36, also=[12, 13, 14, 15, 24, 25, 26, 27]))
 def test_plans_are_feasible_and_stationary(seed, reg, partial):
     p = draw(seed, size=14)
     C1, C2 = structures(p.rng, *p.G.shape, KINDS[seed // 12])

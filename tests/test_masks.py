@@ -1,7 +1,7 @@
 import numpy as np
 import ot
 import pytest
-from cases import assert_coupling, draw
+from cases import assert_coupling, draw, seeds
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pot_kpg as kpg
@@ -24,7 +24,7 @@ def test_every_way_to_forbid_a_pair_gives_one_plan(reg):
 
 
 @pytest.mark.parametrize("reg", [None, 0.1])
-@pytest.mark.parametrize("seed", range(50))
+@pytest.mark.parametrize("seed", seeds(20, 50))
 def test_cvxpy_agrees_on_which_masks_are_infeasible(seed, reg):
     p = draw(seed, masked=True, feasible=False)
     try:

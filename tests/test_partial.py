@@ -3,14 +3,14 @@ import re
 import numpy as np
 import ot
 import pytest
-from cases import assert_partial_coupling, draw
+from cases import assert_partial_coupling, draw, seeds
 from numpy.testing import assert_allclose
 
 import pot_kpg as kpg
 from pot_kpg import reference
 
 
-@pytest.mark.parametrize("seed", range(400))
+@pytest.mark.parametrize("seed", seeds(45, 400, also=[64, 86, 98]))
 def test_exact_optimum_and_feasibility_are_cvxpys(seed):
     p = draw(seed, balanced=False)
     m = None if seed % 7 == 0 else p.rng.uniform(0.2, 1.05) * min(p.a.sum(), p.b.sum())
@@ -34,7 +34,7 @@ def feasible_range(p):
     return found and (float(found[1]), float(found[2]))
 
 
-@pytest.mark.parametrize("seed", range(90))
+@pytest.mark.parametrize("seed", seeds(15, 90, also=[24, 32, 64]))
 def test_the_stated_range_is_tight_and_entropic_plans_fill_it(seed):
     p = draw(seed, balanced=False)
     if not (bounds := feasible_range(p)):

@@ -13,6 +13,7 @@ import polars as pl
 import pytest
 import scipy.sparse
 import torch
+from cases import seeds
 
 import pot_kpg as kpg
 
@@ -91,7 +92,7 @@ def assert_right_or_explained(call, expected, tolerance, causes):
         assert np.abs(found - expected).sum() <= tolerance * np.abs(expected).sum()
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", seeds(40, 150))
 def test_points(seed):
     rng = np.random.default_rng(seed)
     entry = ON_POINTS["solve_sample" if seed % 2 else rng.choice(list(ON_POINTS))]
@@ -107,7 +108,7 @@ def test_points(seed):
     )
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", seeds(20, 80))
 def test_costs(seed):
     rng = np.random.default_rng(seed)
     entry, (M, G) = ON_COSTS[rng.choice(list(ON_COSTS))], rng.integers(0, 300, (2, 9, 8))

@@ -1,7 +1,7 @@
 import numpy as np
 import ot
 import pytest
-from cases import assert_keeps_keypoints, draw
+from cases import assert_keeps_keypoints, draw, seeds
 from numpy.testing import assert_allclose
 
 import pot_kpg as kpg
@@ -11,7 +11,7 @@ PENALTIES = [1, 0.3, (5, 0.2), (np.inf, 0.5), (2, np.inf), 30, (np.inf, 0.01)]
 
 
 @pytest.mark.parametrize("reg", [None, 0.05])
-@pytest.mark.parametrize("seed", range(105))
+@pytest.mark.parametrize("seed", seeds(21, 105, also=[81]))
 def test_optimum_and_feasibility_are_cvxpys(seed, reg):
     p = draw(seed, balanced=False)
     args, options = (*p.args, PENALTIES[seed % 7]), {"reg": reg, "mask": p.mask}
