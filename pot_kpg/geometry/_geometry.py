@@ -55,6 +55,21 @@ class Geometry(ABC):
         """Coordinates for each item, in which near items are near."""
         return self.neighbours.nodes[self.neighbours.node_of]
 
+    @property
+    def node_of(self) -> np.ndarray:
+        """The node of each item. Items that nothing tells apart, as identical rows, share one."""
+        return np.arange(len(self))
+
+    @property
+    def counts(self) -> np.ndarray:
+        """How many possible partners each node stands for."""
+        return np.ones(self.node_of.max() + 1)
+
+    @property
+    def sweep(self) -> np.ndarray:
+        """A number for each node that orders them in the same way however they are numbered."""
+        raise NotImplementedError
+
     def distinct_among(self, count: int) -> int:
         """How many items differ, among about `count` from all over the domain."""
         return min(count, len(self))

@@ -83,6 +83,14 @@ class Network(Geometry):
     def edges(self) -> "Edges":
         return Edges(self.adjacency)
 
+    @cached_property
+    def sweep(self) -> np.ndarray:
+        """The degree, with ties broken by the neighbours' degrees and so on."""
+        links, sweep = self.edges.all.astype(np.float64), self.edges.degrees.astype(np.float64)
+        for _ in range(4):
+            sweep = self.edges.degrees + (links @ np.sin(sweep)).round(9) / (2 * len(self))**0.5
+        return sweep
+
 
 class Edges:
     """Each node's neighbours, typed by direction (out, in, both) and by the quantile of the weight.

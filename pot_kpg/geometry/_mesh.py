@@ -84,6 +84,14 @@ class Surface(Geometry):
     def nodes(self) -> "SurfaceNodes":
         return SurfaceNodes(self._mesh._in_safe_units(), self._mesh._faces)
 
+    @property
+    def node_of(self) -> np.ndarray:
+        return self.nodes.node_of
+
+    @property
+    def sweep(self) -> np.ndarray:
+        return np.linalg.norm(self.nodes.points, axis=1)
+
 
 class SurfaceNodes:
     """A mesh that is welded, wound outward, connected and scaled to unit area.

@@ -82,6 +82,18 @@ class Points(Geometry):
     def components(self) -> Components:
         return Components(self._table)
 
+    @property
+    def node_of(self) -> np.ndarray:
+        return self.components.node_of
+
+    @property
+    def counts(self) -> np.ndarray:
+        return self.components.counts * 1.0
+
+    @property
+    def sweep(self) -> np.ndarray:
+        return self.components.nodes[:, 0]
+
     @cached_property
     def structure(self) -> Array:
         X = self._in_safe_units(self.coordinates) if self._is_euclidean else self.coordinates

@@ -3,13 +3,14 @@
 import numbers
 import reprlib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..base._arrays import read_points, to_host
 from ..base._backends import Array, is_tensor
+from ..base._entries import listed
 from ..base._errors import warn
 from ..base._labels import read_labels, shared_codes
 from ..base._names import aligned, aligned_features, by_name, feature_names, table_of
@@ -17,7 +18,9 @@ from ..base._scalars import read_choice
 from ..geometry._geometry import Geometry
 
 _UNLABELLED = ("unknown", "unlabelled", "unlabeled", "unassigned")  # as annotation tools write it
+PRIOR_ODDS = 9  # that a piece of the evidence is right
 TRUSTED = 0.5  # the probability from which a given pair is kept
+SURE = 0.9  # and from which a partner is called confident
 
 
 @dataclass(frozen=True)
@@ -27,10 +30,10 @@ class Evidence:
     pairs: np.ndarray  # (U, 2); an index may repeat
     excluded: np.ndarray  # likewise
     classes: tuple[np.ndarray, np.ndarray] | None  # codes that both sides share, and -1 for none
-    common: tuple[Array, Array] | None
+    common: tuple[Array, Array] | None  # NaN where a value is missing; dense on the nodes
 
     def on_nodes(self, source: np.ndarray, target: np.ndarray) -> "Evidence":
-        """With the pairs between the items' nodes. The rest stays on the items."""
+        """From the node of each item. The pairs stay in their order."""
         pairs, excluded = (
             np.c_[source[K[:, 0]], target[K[:, 1]]] for K in (self.pairs, self.excluded)
         )
@@ -38,7 +41,13 @@ class Evidence:
         alone = (np.bincount(source)[excluded[:, 0]] == 1) & (
             np.bincount(target)[excluded[:, 1]] == 1
         )
-        return replace(self, pairs=pairs, excluded=excluded[alone])
+        classes, common = self.classes, self.common
+        return Evidence(
+            pairs,
+            excluded[alone],
+            classes and (_commonest(classes[0], source), _commonest(classes[1], target)),
+            common and (_means(common[0], source), _means(common[1], target)),
+        )
 
     @property
     def shared_classes(self) -> np.ndarray:
@@ -170,3 +179,17 @@ def _read_common(common: Any, source: Geometry, target: Geometry) -> tuple[Array
             f"{tables[1].shape[1]} columns."
         )
     return tables[0], tables[1]
+
+
+def _commonest(codes: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    """Of each node's classes, or -1 if none of its items has one."""
+    shape = nodes.max() + 1, codes.max() + 2
+    return np.ravel(listed(codes >= 0, nodes, codes + 1, shape).argmax(axis=1)) - 1
+
+
+def _means(table: Array, nodes: np.ndarray) -> np.ndarray:
+    """Of each node's rows, without the missing values."""
+    table, items = to_host("common", table), np.arange(len(nodes))
+    members = listed(1, nodes, items, (nodes.max() + 1, len(nodes)))
+    with np.errstate(invalid="ignore"):
+        return (members @ np.nan_to_num(table)) / (members @ ~np.isnan(table))

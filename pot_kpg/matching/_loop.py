@@ -1,98 +1,158 @@
-"""The loop that grows keypoints: solve, take the plan as further keypoints, and solve again."""
+"""The loop: fit a score to a plan, and transport by its odds. Held-out evidence picks the score."""
 
-import math
-from collections.abc import Callable, Iterable
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from ..base._entries import stored_values
-from ..geometry._geometry import Geometry
-from ..plans._matrix import plan_of
-from ._aligner import Aligner, Findings, Run, Stage
-from ._evidence import TRUSTED, Evidence
-from ._transport import Round, RoundPlan
+from ..base._entries import minima
+from ._evidence import SURE, TRUSTED, Evidence
+from ._judge import SIGNIFICANT, Tests, folds, held_out_tests, pair_tests, shuffled
+from ._score import Findings, Run, Score, Start
+from ._transport import transport
 
-_NEGLIGIBLE = 1e-4  # of a node's weight: a damped sparse plan drops smaller entries
-_STEERING = 0.05  # the share of wrong pairs from which the search is repeated without them
-
-
-def grow(
-    kind: type[Aligner],
-    source: Geometry,
-    target: Geometry,
-    evidence: Evidence,
-    rng: np.random.Generator,
-    report: Callable[[str], None],
-) -> tuple[Findings, np.ndarray]:
-    """The findings, and the trust in each given pair."""
-    kind.require_room(source, target, evidence)
-    evidence = evidence.on_nodes(kind.nodes(source), kind.nodes(target))
-    pairs, aligner = evidence.pairs, kind(source, target, evidence, rng)
-    if (findings := aligner.shortcut()) is not None:
-        report("the target is an exact copy of the source")
-        return findings, np.ones(len(pairs))
-    run = aligner.search(partial(refine, aligner, report))
-    trust = aligner.trust(run, pairs)
-    wrong = trust < TRUSTED
-    if 0 < wrong.sum() < len(pairs) / 2:  # or else it is the match that is wrong
-        report(f"{wrong.sum()} of {len(pairs)} pairs are set aside")
-        aligner = kind(source, target, replace(evidence, pairs=pairs[~wrong]), rng)
-        aligner.given = pairs
-        if wrong.mean() >= _STEERING and not aligner.is_settled(run):
-            run = aligner.search(partial(refine, aligner, report))
-            trust = aligner.trust(run, pairs)
-        aligner.evidence = replace(evidence, pairs=pairs[trust >= TRUSTED])
-        run = replace(run, plan=aligner.solve(run.round))
-    findings = aligner.conclude(run, trust, partial(refine, aligner, report))
-    # A match that has failed cannot vouch for the pairs that it was made to fit.
-    return findings, np.minimum(trust, TRUSTED) if findings.failure else trust
+Report = Callable[[str], None]
+_MANY = 0.05  # of the smaller side: fewer sure partners may be those of a run that has stalled
 
 
-def refine(
-    aligner: Aligner,
-    report: Callable[[str], None],
-    start: Round | Run,
-    stages: Iterable[Stage] = (),
-    other: Aligner | None = None,
-) -> Run:
-    """Alternate plans and costs through the stages. A control passes its own aligner as `other`."""
-    aligner = other or aligner
-    solve = aligner.solve
-    round_, plan = (start.round, start.plan) if isinstance(start, Run) else (start, solve(start))
-    count = 0
-    for stage in stages:
+def refine(score: Score, start: Start, report: Report) -> Run:
+    """Expectation-maximisation on a partial matching."""
+    fit, plan = start.fit, transport(score, start.fit, None)
+    for refit, rounds, patience, gain in start.stages:
         merits = []
-        for step in range(stage.rounds):
-            round_ = aligner.next_round(round_, plan, stage, step)
-            plan, moved = _damped(plan, solve(round_), stage.damping)
-            merits.append(aligner.merit(round_, plan) if stage.rounds > 1 else round_.merit)
-            count += 1
-            report(f"round {count:3d}  resolution {stage.resolution:<6.3g} merit {merits[-1]:.4g}")
-            if moved <= stage.tolerance or _has_stalled(stage, merits):
+        for step in range(rounds):
+            fit = refit(fit, plan, step)
+            plan = transport(score, fit, plan)
+            merits.append(fit.merit)
+            report(f"{type(score).__name__}, round {step + 1}: merit {fit.merit:.4g}")
+            if 0 < patience <= step and fit.merit - merits[-1 - patience] <= gain * abs(fit.merit):
                 break
-    return Run(round_, plan, count)
+    return Run(score, fit, plan)
 
 
-def _has_stalled(stage: Stage, merits: list[float]) -> bool:
-    if not stage.merits[0] < merits[-1] < stage.merits[1]:
-        return True
-    return (
-        0 < stage.patience < len(merits) and merits[-1] < stage.gain * merits[-1 - stage.patience]
-    )
+@dataclass
+class _Trial:
+    """How a kind of score has done on the evidence that its runs were not given."""
+
+    kind: type[Score]
+    tests: Tests = Tests()
+    tested: list[int] = field(default_factory=list)  # the numbers of those pairs
+    runs: list[Run] = field(default_factory=list)
+
+    @property
+    def best(self) -> Run:
+        return max(self.runs, key=lambda run: run.fit.merit)
 
 
-def _damped(old: RoundPlan, new: RoundPlan, damping: float) -> tuple[RoundPlan, float]:
-    """A mix of two plans on the same nodes, and the share of the mass that it has moved."""
-    if not damping:
-        return new, math.inf
-    before = old.block.matrix
-    if scipy.sparse.issparse(before):
-        before.data[before.data < _NEGLIGIBLE] = 0
-        before.eliminate_zeros()
-    change = (1 - damping) * (new.block.matrix - before)
-    mixed = plan_of(before + change)
-    mass = stored_values(mixed.matrix).sum() + new.pinned.sum()
-    return replace(new, block=mixed), float(np.abs(stored_values(change)).sum() / (mass or 1))
+class Matcher:
+    """`kinds` are the scores that may suit two geometries, the simplest first."""
+
+    def __init__(
+        self,
+        kinds: Sequence[type[Score]],
+        sides: tuple[Any, Any],
+        evidence: Evidence,
+        rng: np.random.Generator,
+        report: Report,
+    ) -> None:
+        self._sides, self._evidence, self._rng, self._report = sides, evidence, rng, report
+        self._trials = [_Trial(kind) for kind in kinds]
+        self._whole = kinds[0](*sides, evidence, rng)
+
+    def findings(self) -> tuple[Findings, np.ndarray, float]:
+        """With the trust in each given pair, and the nats by which the evidence beats chance."""
+        pairs = self._evidence.pairs
+        if (exact := self._whole.exact()) is not None:
+            self._report("the target is an exact copy of the source")
+            return exact, np.ones(len(pairs)), np.inf
+        trial = self._cross_validate()
+        if trial is None:
+            trial = self._with_all_evidence()
+        trust = self._trust(trial)
+        trusted = replace(self._evidence, pairs=pairs[trust >= TRUSTED])
+        run, coarse = self._finish(trial, trusted)
+        tests = pair_tests(run, pairs)
+        run.score.evidence = replace(trusted, pairs=pairs[tests.trust >= TRUSTED])
+        run = run._replace(plan=transport(run.score, run.fit, run.plan, certain=True))
+        self._report(f"{trial.kind.__name__}: held-out evidence of {trial.tests.nats:.1f} nats")
+        return run.score.findings(run, coarse), tests.trust, trial.tests.nats
+
+    def _cross_validate(self) -> _Trial | None:
+        """Run each score without each fold. Stop at one that finds the held-out items' partners."""
+        for fold in folds(self._evidence, *self._sides):
+            coarse = None
+            for trial in self._trials:
+                score, runs = trial.kind(*self._sides, fold.kept, self._rng), []
+                for start in score.starts(coarse):
+                    runs.append(refine(score, start, self._report))
+                    # The start is chosen without the held-out evidence, which could flatter it.
+                    run = max(runs, key=lambda run: run.fit.merit)
+                    tests = held_out_tests(run, fold, self._whole)
+                    self._report(f"{trial.kind.__name__}: a fold has {tests.nats:.1f} nats")
+                    if tests.nats > 2 * SIGNIFICANT and _tells_items_apart(run):
+                        return _Trial(trial.kind, tests, list(fold.pairs), [run])
+                trial.tests = trial.tests.joined(tests)
+                trial.tested += list(fold.pairs)
+                trial.runs.append(run)
+                coarse = coarse or run
+        return None
+
+    def _with_all_evidence(self) -> _Trial:
+        """The best trial, with a further run. A score must clearly beat the simpler ones."""
+        chosen, coarse = self._trials[0], None
+        for trial in self._trials:
+            trust = self._trust(trial) if trial.tests.nats > SIGNIFICANT else None
+            evidence = self._evidence
+            if trust is not None:
+                evidence = replace(evidence, pairs=evidence.pairs[trust >= TRUSTED])
+            run = self._search(trial.kind, evidence, coarse)
+            trial.runs.append(run)
+            if trial.tests.nats <= SIGNIFICANT and self._rests_on_items(run):
+                # Then no given pair steers it, and leaving one out of the last fit is a fair test.
+                every = folds(self._evidence, *self._sides)
+                tests = Tests().joined(*(held_out_tests(run, fold, self._whole) for fold in every))
+                trial.tests = tests._replace(pairs=pair_tests(run, self._evidence.pairs).pairs)
+                trial.tested, trial.runs = list(range(len(self._evidence.pairs))), [run]
+            if trial.tests.nats > chosen.tests.nats + SIGNIFICANT / 2:
+                chosen = trial
+            coarse = coarse or run
+        return chosen
+
+    def _search(self, kind: type[Score], evidence: Evidence, coarse: Run | None) -> Run:
+        score = kind(*self._sides, evidence, self._rng)
+        runs = (refine(score, start, self._report) for start in score.starts(coarse))
+        return max(runs, key=lambda run: run.fit.merit)
+
+    def _rests_on_items(self, run: Run) -> bool:
+        """Whether a run's partners stand out far more than they do from shuffled evidence."""
+        if not _tells_items_apart(run):
+            return False
+        evidence = shuffled(run.score.evidence, len(run.score.counts[1]), self._rng)
+        return run.fit.merit > 2 * self._search(type(run.score), evidence, None).fit.merit
+
+    def _trust(self, trial: _Trial) -> np.ndarray:
+        """A pair that no fold held out is left out of the best run's last fit."""
+        pairs = self._evidence.pairs
+        rest = np.setdiff1d(np.arange(len(pairs)), trial.tested)
+        tested = Tests(trial.tests.pairs[: len(trial.tested)])
+        trust = np.empty(len(pairs))
+        trust[[*trial.tested, *rest]] = tested.joined(pair_tests(trial.best, pairs[rest])).trust
+        return trust
+
+    def _finish(self, trial: _Trial, evidence: Evidence) -> tuple[Run, Run | None]:
+        """The last run, and the simplest score's beside it."""
+        simplest = self._trials[0]
+        coarse = simplest.runs[-1] if simplest.runs and simplest.kind is not trial.kind else None
+        score = trial.kind(*self._sides, evidence, self._rng)
+        return refine(score, score.resume(trial.best, coarse), self._report), coarse
+
+
+def _tells_items_apart(run: Run) -> bool:
+    """Whether it is sure of many partners beside the given ones."""
+    if run.fit.marginals is not None:
+        return False
+    best = -minima(-scipy.sparse.csr_array(run.plan.matrix()), axis=1)
+    found = np.sum(best > SURE * run.score.counts[0]) - len(run.score.evidence.pairs)
+    return bool(found > _MANY * min(map(len, run.score.counts)))

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 from sklearn.utils import check_random_state
 
 from ..base._backends import Array
@@ -14,19 +15,27 @@ from ..geometry._mesh import Surface
 from ..geometry._points import Points
 from ..geometry._reading import read_domain
 from ..problem._options import Options
-from ._aligner import Aligner
 from ._evidence import read_evidence
-from ._loop import grow
+from ._judge import SIGNIFICANT
+from ._loop import Matcher
 from ._matching import Matching
-from ._meshes import MeshAligner
-from .graphs._aligner import GraphAligner
-from .points._aligner import PointAligner
+from ._score import Score
+from .scores._features import FeatureScore
+from .scores._graphs import GraphScore
+from .scores._populations import PopulationScore
+from .scores._positions import PositionScore
+from .scores._surfaces import SurfaceScore
 
-_ALIGNERS: dict[type, tuple[str, type[Aligner]]] = {
-    Points: ("a table of points", PointAligner),
-    Network: ("a graph", GraphAligner),
-    Surface: ("a mesh", MeshAligner),
+# The scores for each kind of data, the simplest first.
+_SCORES: dict[type, tuple[str, list[type[Score]]]] = {
+    Points: ("a table of points", [PopulationScore, PositionScore, FeatureScore]),
+    Network: ("a graph", [GraphScore]),
+    Surface: ("a mesh", [SurfaceScore]),
 }
+_FAILURE = (
+    "Evidence that was held out is predicted no better than shuffled evidence. Check the pairs, "
+    "and give more: about ten, spread over the data, or a few labels for each class."
+)
 
 
 @not_compiled
@@ -94,7 +103,7 @@ def match(
     (True, True)
     """
     sides = read_domain("source", source), read_domain("target", target)
-    (first, kind), (second, _) = (_ALIGNERS[type(side)] for side in sides)
+    (first, kinds), (second, _) = (_SCORES[type(side)] for side in sides)
     if first != second:
         raise ValueError(
             f"source is {first} and target is {second}, but match takes two of a kind. A bare "
@@ -104,18 +113,31 @@ def match(
     if not isinstance(random_state, np.random.Generator):
         random_state = np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
     report = Options(verbose=verbose).report
+    for kind in kinds:
+        kind.require_room(*sides, evidence)
+    kinds = [kind for kind in kinds if kind.applies(*sides)]
+    # The order of the pairs, and their repetition, change nothing.
+    on_nodes = evidence.on_nodes(sides[0].node_of, sides[1].node_of)
+    pairs, numbers = np.unique(on_nodes.pairs, axis=0, return_inverse=True)
     with sides[0].gpu.without_autocast(), sides[1].gpu.without_autocast():
-        findings, trust = grow(kind, *sides, evidence, random_state, report)
-    if findings.failure:
-        warn(f"The match is not reliable. {findings.failure}")
-    ours, theirs = (replace(s, names=g.names) for s, g in zip(findings.sides, sides, strict=True))
+        matcher = Matcher(kinds, sides, replace(on_nodes, pairs=pairs), random_state, report)
+        findings, trust, nats = matcher.findings()
+    # All that was found holds only if the evidence is more than chance.
+    belief, failure = float(expit(nats - SIGNIFICANT)), _FAILURE * (nats <= SIGNIFICANT)
+    if failure:
+        warn(f"The match is not reliable. {failure}")
+        trust = belief * trust
+    ours, theirs = (
+        replace(side, names=geometry.names, confidence=belief * side.confidence)
+        for side, geometry in zip(findings.sides, sides, strict=True)
+    )
     return Matching(
         findings.plan,
         ours,
         theirs,
         evidence.pairs,
-        trust,
+        trust[numbers.ravel()],
         evidence.excluded,
-        findings.failure,
+        failure,
         findings.maps,
     )

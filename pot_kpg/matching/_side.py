@@ -1,12 +1,13 @@
 """What a match has found out about one side."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import dijkstra
 
-from ..base._entries import largest_in_rows, listed, with_narrow_indices
+from ..base._entries import largest_in_rows, listed, minima, with_narrow_indices
 from ..base._names import Names
 from ..base._stored import Stored
 
@@ -27,6 +28,18 @@ class Side(Stored):
     own_item: np.ndarray | None = None  # that a node is; else all its items are alike
     anchored: np.ndarray | None = None  # whether the evidence has a pair or a label for it
     names: Names = None
+
+    @classmethod
+    def of_partners(cls, node_of: np.ndarray, links: Any, expected: Any) -> "Side":
+        """From the expected number of partners in each pair of nodes, with a row for each node."""
+        counts, expected = np.bincount(node_of) * 1.0, scipy.sparse.csr_array(expected)
+        best = np.minimum(-minima(-expected, axis=1) / counts, 1)
+        present = np.minimum(expected.sum(1) / counts, 1)
+        side = cls(node_of, counts, links, best, present, present)
+        # Its population is there if its neighbours have partners half as often as a matched node's.
+        around = side.smoothed(present, steps=2)
+        usual = present @ around / (present.sum() + 1e-30) + 1e-30
+        return replace(side, covered=np.clip((2 * around / usual) ** 2, present, 1))
 
     def __len__(self) -> int:
         return len(self.node_of)

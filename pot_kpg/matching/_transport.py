@@ -1,4 +1,4 @@
-"""One round of the loop: a keypoint-guided entropic problem, solved roughly."""
+"""From log odds to a plan."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,35 +8,37 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ..base._devices import HOST, Device, device_of, fetch
-from ..base._entries import entries, largest_in_rows, listed, minima, stored_values
-from ..base._limits import has_room
+from ..base._devices import device_of, fetch
+from ..base._entries import entries, largest_in_rows, listed, stored_values, with_values
 from ..plans._matrix import DensePlan, MatrixPlan, SparsePlan, plan_of
 from ..solvers._marginals import Fixed, Marginal
 from ..solvers.entropic._rough import scale_roughly
-from ._evidence import Evidence
+from ._evidence import PRIOR_ODDS
 
-_DENSE_BYTES = 24  # of a pair, with the last round's plan
-_FORBIDDEN = 1e4  # times reg: what an excluded pair costs more
+DENSE_BYTES = 24  # of a pair, with the last round's plan
+_IMPOSSIBLE = 1e4  # nats against an excluded pair
+_CERTAIN = 27  # nats: beyond them, a sum of odds less one of its terms is lost in rounding
 
 
 @dataclass(frozen=True)
-class Round:
-    """A cost, and what its plan must meet. A node of weight 0 takes no part."""
+class Fit:
+    """A score, fitted to a plan: ``-cost / reg`` is the log odds that two nodes are partners.
+
+    Without `marginals` the odds are against having no partner, the cost is a list of candidates,
+    and the plan holds probabilities. With them, the plan is entropic transport between `weights`.
+    That serves while the odds are still rough, and where partners are not one to one.
+    """
 
     cost: Any
-    weights: tuple[np.ndarray, np.ndarray]
-    sweeps: int
-    reg: float
-    marginals: tuple[Callable[[np.ndarray], Marginal], ...] = (Fixed, Fixed)
-    # With it, reg and price are in units of the typical cost of a node's cheapest pair.
-    relative: bool = False
-    price: float = 0.0  # taken off all costs: under `AtMost`, what a pair may cost
+    marginals: tuple[Callable[[np.ndarray], Marginal], ...] | None = None
+    weights: tuple[np.ndarray, np.ndarray] | None = None  # the nodes' counts by default
+    reg: float = 1.0
+    sweeps: int = 20
     potentials: np.ndarray | None = None  # of the columns, to start from
     dense_up_to: float = 2**25  # pairs; a list takes less memory, but cuts a soft plan's tails
     candidates: int = 32  # of each row and column, on such a list
-    merit: float = 0.0  # of the plan that the cost came from
-    state: Any = None  # what the aligner wants to know in the next round
+    merit: float = 0.0  # how well the structures alone support the plan that it was fitted to
+    state: Any = None  # what the score wants to know in the next round
 
 
 @dataclass(frozen=True)
@@ -79,36 +81,61 @@ class RoundPlan:
         return replace(self, block=SparsePlan(scipy.sparse.csr_array(matrix))).matrix()
 
 
-def transport(
-    round_: Round, evidence: Evidence, counts: tuple[np.ndarray, np.ndarray], device: Device = HOST
-) -> RoundPlan:
-    """Each pair is pinned: it takes one item, of the `counts` that its two nodes stand for."""
-    pinned, (a, b) = _pin(np.unique(evidence.pairs, axis=0), round_.weights, counts)
+def transport(score: Any, fit: Fit, last: RoundPlan | None, certain: bool = False) -> RoundPlan:
+    """The plan of a fit, with the odds of the score's evidence added. `last` is the plan before.
+
+    Given pairs are pinned. In a plan of probabilities they only get better odds, unless `certain`.
+    """
+    evidence, weights = score.evidence, fit.weights or score.counts
+    pins = evidence.pairs if certain or fit.marginals else evidence.pairs[:0]
+    pinned, (a, b) = _pin(pins, weights, score.counts)
     rows, columns, potentials = np.flatnonzero(a), np.flatnonzero(b), np.zeros(len(b))
     if not len(rows) or not len(columns):
-        nothing = DensePlan(np.zeros((len(rows), len(columns)), np.float32))
-        return RoundPlan(nothing, rows, columns, pinned, potentials)
-    size = len(rows) * len(columns)
-    dense = size <= round_.dense_up_to and has_room(_DENSE_BYTES * size, device)
-    cost = round_.cost.for_passes_on(device)
-    matrix = cost.working_matrix(rows, columns, None if dense else round_.candidates)
-    unit = _typical_cost(matrix) if round_.relative else 1.0
-    reg, values = round_.reg * unit, stored_values(matrix)
-    if round_.price:
-        values -= round_.price * unit
-    _forbid(matrix, evidence.excluded, rows, columns, _FORBIDDEN * reg)
+        nothing = scipy.sparse.csr_array((len(rows), len(columns)), dtype=np.float32)
+        return RoundPlan(SparsePlan(nothing), rows, columns, pinned, potentials)
+    dense = len(rows) * len(columns) <= fit.dense_up_to
+    cost = fit.cost.for_passes_on(score.device)
+    matrix = cost.working_matrix(rows, columns, None if dense else fit.candidates)
+    score.attributes.add_to(matrix, rows, columns, fit, last)
+    _add(matrix, evidence.excluded, rows, columns, _IMPOSSIBLE * fit.reg)
+    if fit.marginals is None:
+        if not certain:
+            _add(matrix, evidence.pairs, rows, columns, -np.log(PRIOR_ODDS * max(cost.shape)))
+        plan, potentials[columns] = beliefs(matrix, a[rows], b[columns], fit.sweeps)
+        return RoundPlan(SparsePlan(plan), rows, columns, pinned, potentials)
     a, b = a[rows], b[columns]
-    if round_.marginals == (Fixed, Fixed):
+    if fit.marginals == (Fixed, Fixed):
         b *= a.sum() / b.sum()
-    start = None if round_.potentials is None else round_.potentials[columns]
-    sides = round_.marginals[0](a), round_.marginals[1](b)
+    start = None if fit.potentials is None else fit.potentials[columns]
+    sides = fit.marginals[0](a), fit.marginals[1](b)
     if start is None and isinstance(sides[1], Fixed) and not isinstance(sides[0], Fixed):
         # A rough plan holds only its rows, and would leave some of these columns without mass.
-        plan = scale_roughly(_transposed(matrix), *sides[::-1], reg, round_.sweeps, None).plan
-        return RoundPlan(plan_of(_transposed(plan.matrix)), rows, columns, pinned, potentials)
-    found = scale_roughly(matrix, *sides, reg, round_.sweeps, start)
+        turned = scale_roughly(_transposed(matrix), *sides[::-1], fit.reg, fit.sweeps, None).plan
+        return RoundPlan(plan_of(_transposed(turned.matrix)), rows, columns, pinned, potentials)
+    found = scale_roughly(matrix, *sides, fit.reg, fit.sweeps, start)
     potentials[columns] = found.v
     return RoundPlan(found.plan, rows, columns, pinned, potentials)
+
+
+def beliefs(
+    cost: scipy.sparse.csr_array, a: np.ndarray, b: np.ndarray, sweeps: int
+) -> tuple[scipy.sparse.csr_array, np.ndarray]:
+    """The expected partners in each listed pair of nodes, with at most one for each item.
+
+    The nodes stand for `a` and `b` identical items. This is belief propagation (Williams and Lau,
+    2014). It also gives the log probability that an item of each column is left free.
+    """
+    values, i, j = entries(cost)
+    odds, free = np.exp(-values.astype(np.float64).clip(-_CERTAIN, 80)), np.ones(len(values))
+    for _ in range(sweeps):
+        offers = odds * free
+        claims = odds / (1 + (np.bincount(i, offers * b[j], len(a))[i] - offers).clip(0))
+        wanted = np.bincount(j, claims * a[i], len(b))
+        free = 1 / (1 + (wanted[j] - claims).clip(0))
+    offers = odds * free * b[j]
+    expected = offers * a[i] / (1 + np.bincount(i, offers, len(a))[i])
+    expected /= np.maximum(np.bincount(j, expected, len(b)) / b, 1)[j]  # if it has not converged
+    return with_values(cost, expected.astype(np.float32)), -np.log1p(wanted)
 
 
 def _transposed(matrix: Any) -> Any:
@@ -128,20 +155,15 @@ def _pin(
     return listed(np.minimum(*shares), pairs[:, 0], pairs[:, 1], shape), remaining
 
 
-def _typical_cost(matrix: Any) -> float:
-    """Of a node's cheapest pair, on the smaller side: only there can all have a counterpart."""
-    lowest = minima(matrix, axis=0 if matrix.shape[1] < matrix.shape[0] else 1)
-    return max(float(np.median(lowest)), 100 * float(np.finfo(lowest.dtype).eps))
-
-
-def _forbid(
-    matrix: Any, pairs: np.ndarray, rows: np.ndarray, columns: np.ndarray, penalty: float
+def _add(
+    matrix: Any, pairs: np.ndarray, rows: np.ndarray, columns: np.ndarray, amount: float
 ) -> None:
+    """To the cost of some pairs, in a matrix between some rows and columns."""
     pairs = pairs[np.isin(pairs[:, 0], rows) & np.isin(pairs[:, 1], columns)]
     if len(pairs):
         (values, i, j), n = entries(matrix), len(columns)
         keys = np.searchsorted(rows, pairs[:, 0]) * n + np.searchsorted(columns, pairs[:, 1])
         if values.ndim == 2:
-            values[np.divmod(keys, n)] += penalty
+            stored_values(matrix)[np.divmod(keys, n)] += amount
         else:
-            values[np.isin(i * np.intp(n) + j, keys)] += penalty
+            values[np.isin(i * np.intp(n) + j, keys)] += amount

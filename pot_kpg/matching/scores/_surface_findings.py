@@ -3,10 +3,10 @@
 import numpy as np
 import scipy.sparse
 
-from ..base._entries import listed, minima
-from ..geometry._mesh import SurfaceNodes
-from ._aligner import Findings
-from ._side import Side
+from ...base._entries import listed, minima
+from ...geometry._mesh import SurfaceNodes
+from .._score import Findings
+from .._side import Side
 
 _UNUSED = 1e-6  # of the nearest node's weight: an unused vertex gets values, but gives next to none
 _LEAST_BODY_SHARE = 0.25  # of the body that it lands on: a smaller body is partly taken for debris

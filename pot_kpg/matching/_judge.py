@@ -1,0 +1,160 @@
+"""One test for every kind of data: is evidence that a run has not seen likelier than if shuffled?
+
+A given pair, a labelled item and an item's common features are each a piece of evidence. A run
+predicts the item's partner. The piece's likelihood ratio is its probability under that prediction
+over the mean of its alternatives', so for shuffled evidence the ratio has a mean of 1.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from ..base._indices import slices, spread
+from ..geometry._geometry import Geometry
+from ._evidence import PRIOR_ODDS, Evidence
+from ._score import Run, Score
+
+SIGNIFICANT = np.log(100)  # nats, which shuffled evidence reaches about once in a hundred times
+_FOLDS = 4  # more leave more evidence to each run, and take more runs
+_TESTED = 40  # pieces of a kind: more would add time, and change no verdict
+_ALTERNATIVES = 200  # items whose labels or features stand in for shuffled ones
+_BLOCK = 2**22  # predicted probabilities at a time
+# A prediction is tempered by the power that fits best, since pairs may be only nearly right.
+_POWERS = np.append(0, 0.5 ** np.arange(0, 12, 0.5))
+
+
+@dataclass(frozen=True)
+class Fold:
+    """The evidence that a run gets, and what is held out: pairs by number, and nodes of `side`."""
+
+    kept: Evidence
+    pairs: np.ndarray
+    classes: np.ndarray
+    common: np.ndarray
+    side: int
+
+
+def folds(evidence: Evidence, source: Geometry, target: Geometry) -> Iterator[Fold]:
+    """The pieces are dealt in an order that the data give, so that of the input does not matter."""
+    sweeps = source.sweep, target.sweep
+    i, j = evidence.pairs.T
+    order, side = np.lexsort((sweeps[1][j], sweeps[0][i])), 1
+    labelled = known = np.zeros(0, np.intp)
+    if evidence.classes:
+        # The side with many labels would only confirm that its own classes are coherent.
+        shared = [np.flatnonzero(np.isin(y, evidence.shared_classes)) for y in evidence.classes]
+        side = int(len(shared[1]) <= len(shared[0]))
+        labelled = shared[side]
+        labelled = labelled[np.lexsort((sweeps[side][labelled], evidence.classes[side][labelled]))]
+    if evidence.common:
+        known = np.flatnonzero(~np.isnan(evidence.common[side]).all(1))
+        known = known[np.argsort(sweeps[side][known], kind="stable")]
+    pieces = order, labelled, known
+    if sum(map(len, pieces)) < 2:
+        return
+    fewest = min(len(piece) for piece in pieces if len(piece))
+    for number in range(min(_FOLDS, max(map(len, pieces)), -(-_TESTED * _FOLDS // fewest))):
+        held = [piece[number::_FOLDS] for piece in pieces]
+        held = [piece[spread(len(piece), _TESTED)] for piece in held]
+        kept = replace(evidence, pairs=np.delete(evidence.pairs, held[0], axis=0))
+        if evidence.classes:
+            kept = replace(kept, classes=_without(evidence.classes, side, held[1], -1))
+        if evidence.common:
+            kept = replace(kept, common=_without(evidence.common, side, held[2], np.nan))
+        if len(kept.pairs) or len(kept.shared_classes) or len(known) > len(held[2]):
+            yield Fold(kept, held[0], held[1], held[2], side)
+
+
+def _without(values: tuple, side: int, nodes: np.ndarray, missing: float) -> tuple:
+    hidden = values[side].copy()
+    hidden[nodes] = missing
+    return (values[0], hidden) if side else (hidden, values[1])
+
+
+class Tests(NamedTuple):
+    """For each kind of evidence, the log likelihood ratio of each piece under each power."""
+
+    pairs: np.ndarray = np.zeros((0, len(_POWERS)))
+    classes: np.ndarray = np.zeros((0, len(_POWERS)))
+    common: np.ndarray = np.zeros((0, len(_POWERS)))
+
+    def joined(self, *others: "Tests") -> "Tests":
+        return Tests(*map(np.vstack, zip(self, *others, strict=True)))
+
+    @property
+    def nats(self) -> float:
+        """The log likelihood ratio of it all, where any piece may be wrong."""
+        return sum(float(_totals(ratios).max()) for ratios in self)
+
+    @property
+    def trust(self) -> np.ndarray:
+        """The probability that each pair is right."""
+        return expit(np.log(PRIOR_ODDS) + self.pairs[:, _totals(self.pairs).argmax()])
+
+
+def _totals(ratios: np.ndarray) -> np.ndarray:
+    return (np.logaddexp(np.log(PRIOR_ODDS) + ratios, 0) - np.log1p(PRIOR_ODDS)).sum(0)
+
+
+def held_out_tests(run: Run, fold: Fold, whole: Score) -> Tests:
+    """`whole` is a score with all the evidence."""
+    evidence, side = whole.evidence, fold.side
+    found = {"pairs": pair_tests(run, evidence.pairs[fold.pairs]).pairs}
+    if len(fold.classes):
+        own, other = evidence.classes[side], evidence.classes[1 - side]  # type: ignore[index]
+        pool = np.flatnonzero(np.isin(own, evidence.shared_classes))
+        others = np.append(fold.classes, pool[spread(len(pool), _ALTERNATIVES)])
+        found["classes"] = _ratios(run, side, fold.classes, np.equal.outer(other, own[others]))
+    if len(fold.common):
+        pool = np.flatnonzero(~np.isnan(evidence.common[side]).all(1))  # type: ignore[index]
+        others = np.append(fold.common, pool[spread(len(pool), _ALTERNATIVES)])
+        odds = _against_all(whole.attributes.common, side, others, len(run.score.counts[1 - side]))
+        found["common"] = _ratios(run, side, fold.common, np.exp(odds.T))
+    return Tests(**found)
+
+
+def pair_tests(run: Run, pairs: np.ndarray) -> Tests:
+    """From both ends, by the run's own predictions."""
+    forth, back = (_ratios(run, side, pairs[:, side], None, pairs[:, 1 - side]) for side in (0, 1))
+    return Tests(pairs=(forth + back) / 2)
+
+
+def _ratios(
+    run: Run, side: int, nodes: np.ndarray, fits: np.ndarray | None, own: np.ndarray | None = None
+) -> np.ndarray:
+    """`fits` says how well each node of the other side fits each alternative, of which the first
+    are the `own` ones. Without it, the alternatives are those nodes.
+    """
+    own, count = np.arange(len(nodes)) if own is None else own, len(run.score.counts[1 - side])
+    found = np.zeros((len(nodes), len(_POWERS)))
+    for part in slices(len(nodes), _BLOCK // count):
+        odds = run.score.predict(run, side, nodes[part]).astype(np.float32)
+        if fits is None and run.score.attributes:
+            odds += _against_all(run.score.attributes, side, nodes[part], count)
+        for column, power in enumerate(_POWERS[1:], 1):
+            chances = softmax(np.float32(power) * odds, axis=1)
+            chances = (chances if fits is None else chances @ fits) + 1e-30
+            ratios = chances[np.arange(len(odds)), own[part]] / chances.mean(1)
+            found[part, column] = np.log(ratios)
+    return found
+
+
+def _against_all(attributes: Any, side: int, nodes: np.ndarray, count: int) -> np.ndarray:
+    """The attributes' log odds between some nodes of a side and all of the other."""
+    log_odds, others = attributes.log_odds, np.arange(count)
+    return log_odds(others[:, None], nodes).T if side else log_odds(nodes[:, None], others)
+
+
+def shuffled(evidence: Evidence, nodes: int, rng: np.random.Generator) -> Evidence:
+    """The same evidence on random nodes of the target."""
+    place, (i, j) = rng.permutation(nodes), evidence.pairs.T
+    classes, common = (
+        sides and (sides[0], sides[1][place.argsort()])
+        for sides in (evidence.classes, evidence.common)
+    )
+    return replace(evidence, pairs=np.c_[i, place[j]], classes=classes, common=common)
+
+

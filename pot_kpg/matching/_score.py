@@ -1,0 +1,97 @@
+"""What the loop asks of a model of a true pair."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from ..base._devices import fetch
+from ._evidence import Evidence
+from ._side import Side
+from ._transport import Fit, RoundPlan
+from .scores._attributes import Attributes
+
+
+class Stage(NamedTuple):
+    """Rounds of one kind. `refit` gets the last fit, its plan, and the round's number in the stage.
+
+    The stage ends early once `patience` rounds have raised the merit by less than the share `gain`.
+    """
+
+    refit: Callable[[Fit, RoundPlan, int], Fit]
+    rounds: int = 1
+    patience: int = 0
+    gain: float = 0.0
+
+
+class Start(NamedTuple):
+    fit: Fit
+    stages: Sequence[Stage] = ()
+
+
+class Run(NamedTuple):
+    """Where the rounds from one start have led."""
+
+    score: "Score"
+    fit: Fit
+    plan: RoundPlan
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a `Matching` is made of. The plan is between the nodes."""
+
+    plan: scipy.sparse.csr_array
+    sides: tuple[Side, Side]
+    maps: Any = None
+
+
+class Score(ABC):
+    """It offers starts, refits itself to a plan, and gives log odds. It knows no verdict.
+
+    One instance serves one set of evidence, so what all of them need is cached on the geometries.
+    """
+
+    def __init__(
+        self, source: Any, target: Any, evidence: Evidence, rng: np.random.Generator
+    ) -> None:
+        self.source, self.target, self.evidence, self.rng = source, target, evidence, rng
+        self.counts = source.counts, target.counts
+        self.device = source.gpu if source.gpu.is_gpu else target.gpu
+        self.attributes = Attributes(evidence, rng)
+
+    @staticmethod
+    def require_room(source: Any, target: Any, evidence: Evidence) -> None:  # noqa: B027
+        """Refuse what is too large, before any work."""
+
+    @staticmethod
+    def applies(source: Any, target: Any) -> bool:
+        return True
+
+    def exact(self) -> Findings | None:
+        """The answer, if the target is a copy of the source that agrees with all the evidence."""
+        return None
+
+    @abstractmethod
+    def starts(self, coarse: Run | None) -> Iterator[Start]:
+        """From the evidence, the quickest first. `coarse` is the simplest score's run on it."""
+
+    @abstractmethod
+    def resume(self, run: Run, coarse: Run | None) -> Start:
+        """The last rounds, from the best run. That may have had other evidence."""
+
+    def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
+        """For some nodes of a side, the log probability that each of the other's is the partner.
+
+        A row is right up to a constant, and finite. No pair vouches for itself: the row is that of
+        a fit which was not told of this node's partner.
+        """
+        cost = run.fit.cost.T if side else run.fit.cost
+        return fetch(cost.rows(nodes)) / -run.fit.reg
+
+    @abstractmethod
+    def findings(self, run: Run, coarse: Run | None) -> Findings:
+        """Of the last run, in whose plan the trusted pairs are pinned."""

@@ -1,1 +1,0 @@
-"""Internal: the costs and the judgement of a match between two graphs."""

@@ -1,0 +1,5 @@
+from ._points import PointScore
+
+
+class FeatureScore(PointScore):
+    applies = staticmethod(lambda source, target: False)

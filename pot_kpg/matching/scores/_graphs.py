@@ -1,0 +1,5 @@
+from ._points import PointScore
+
+
+class GraphScore(PointScore):
+    applies = staticmethod(lambda source, target: False)

@@ -1,0 +1,5 @@
+from ._points import PointScore
+
+
+class PopulationScore(PointScore):
+    applies = staticmethod(lambda source, target: False)
