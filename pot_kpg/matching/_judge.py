@@ -5,6 +5,7 @@ predicts the item's partner. The piece's likelihood ratio is its probability und
 over the mean of its alternatives', so for shuffled evidence the ratio has a mean of 1.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from ..geometry._geometry import Geometry
 from ._evidence import PRIOR_ODDS, Evidence
 from ._score import Run, Score
 
-SIGNIFICANT = np.log(100)  # nats, which shuffled evidence reaches about once in a hundred times
+SIGNIFICANT = math.log(100)  # nats, which shuffled evidence reaches about once in a hundred times
 _FOLDS = 4  # more leave more evidence to each run, and take more runs
 _TESTED = 40  # pieces of a kind: more would add time, and change no verdict
 _ALTERNATIVES = 200  # items whose labels or features stand in for shuffled ones

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ...base._arrays import read_points, to_host
-from ...base._backends import Array
-from ...base._limits import require_dense, require_memory
-from ...base._names import Names, aligned_features, feature_names, table_of
-from ...base._stored import Stored
-from ...costs._candidates import cheapest
-from ...costs._factored import FactoredCost
-from ...geometry._components import Components
-from .._transport import RoundPlan
+from ..base._arrays import read_points, to_host
+from ..base._backends import Array
+from ..base._limits import require_dense, require_memory
+from ..base._names import Names, aligned_features, feature_names, table_of
+from ..base._stored import Stored
+from ..costs._candidates import cheapest
+from ..costs._factored import FactoredCost
+from ..geometry._components import Components
+from ._transport import RoundPlan
 
 _PAIR_WEIGHT = 10  # of a given pair in the fit, against 1 for a row that the plan placed
 _NEIGHBOURS = 10  # whose residuals a row shares
