@@ -17,7 +17,7 @@ from ._evidence import PRIOR_ODDS
 
 DENSE_BYTES = 24  # of a pair, with the last round's plan
 _IMPOSSIBLE = 1e4  # nats against an excluded pair
-_CERTAIN = 27  # nats: beyond them, a sum of odds less one of its terms is lost in rounding
+_CERTAIN = 600  # nats: beyond them, a sum of odds overflows
 
 
 @dataclass(frozen=True)
@@ -128,14 +128,23 @@ def beliefs(
     values, i, j = entries(cost)
     odds, free = np.exp(-values.astype(np.float64).clip(-_CERTAIN, 80)), np.ones(len(values))
     for _ in range(sweeps):
-        offers = odds * free
-        claims = odds / (1 + (np.bincount(i, offers * b[j], len(a))[i] - offers).clip(0))
-        wanted = np.bincount(j, claims * a[i], len(b))
-        free = 1 / (1 + (wanted[j] - claims).clip(0))
+        claims = odds / (1 + rivals(odds * free, i, b[j]))
+        free = 1 / (1 + rivals(claims, j, a[i]))
     offers = odds * free * b[j]
     expected = offers * a[i] / (1 + np.bincount(i, offers, len(a))[i])
     expected /= np.maximum(np.bincount(j, expected, len(b)) / b, 1)[j]  # if it has not converged
+    wanted = np.bincount(j, claims * a[i], len(b))
     return with_values(cost, expected.astype(np.float32)), -np.log1p(wanted)
+
+
+def rivals(odds: np.ndarray, groups: np.ndarray, counts: Any = 1) -> np.ndarray:
+    """The sum of the other odds in each one's group, where each occurs `counts` times."""
+    weighted = odds * counts
+    totals = np.bincount(groups, weighted)[groups]
+    # Beside odds that make up most of their total, the others would be lost in rounding.
+    most = weighted > 0.9 * totals
+    rest = np.bincount(groups, weighted * ~most)[groups]
+    return np.where(most, rest + (weighted - odds), totals - odds)
 
 
 def _transposed(matrix: Any) -> Any:
