@@ -1,6 +1,7 @@
 """A domain's neighbour graph, and the diffusion of values along it."""
 
 import copy
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from ..base._backends import Array
 from ..base._entries import largest_in_rows, listed
+from ..base._indices import spread
 from ..base._stored import Stored
 from ..base._threads import GLOBAL_STATE
 from ._embedding import Embedding, embedding_bytes
@@ -19,6 +21,8 @@ _ONE_WAY = 0.07  # the weight of a link that only one of its ends chose
 _PERSISTENCE = 0.95  # the share of a value that each step of the diffusion passes on
 _STEPS = 45  # of Chebyshev's iteration, each of which cuts the error to 0.72
 _SAME = 1e-6  # rows this close on the unit sphere are the same row
+_COARSE = 700  # nodes: more show smaller populations, and take longer
+_BLENDED = 5  # nearest of those, between which another node lies
 _NODE_BYTES = 6000  # of the embedding and the links, while they are built
 
 
@@ -49,6 +53,10 @@ class NeighbourGraph(Stored):
         graph.first_rows = graph.node_of = np.arange(len(nodes))
         graph._connect(self.nodes[nodes])
         return graph
+
+    @cached_property
+    def coarse(self) -> "CoarseGraph":
+        return CoarseGraph(self)
 
     def _connect(self, nodes: np.ndarray) -> None:
         self.nodes, shares = nodes, 1 / np.bincount(self.node_of)[self.node_of]
@@ -156,3 +164,18 @@ class NeighbourGraph(Stored):
         rows = np.repeat(np.arange(len(nodes)), nodes.shape[1])
         shape = len(nodes), len(self.first_rows)
         return scipy.sparse.csr_array((weights.ravel(), (rows, nodes.ravel())), shape)
+
+
+class CoarseGraph:
+    """A graph among a sample of the nodes, on which a step is as long however many there are."""
+
+    def __init__(self, graph: NeighbourGraph) -> None:
+        nodes = spread(len(graph.nodes), _COARSE)
+        self.rows, self._graph = graph.first_rows[nodes], graph.among(nodes)
+        distances, nearest = self._graph._nearest(graph.nodes, min(_BLENDED, len(nodes)))
+        self._blend = self._graph._links(distances, nearest, distances[:, 0] < _SAME)[graph.node_of]
+        self._pool = scipy.sparse.diags_array(1 / (self._blend.sum(0) + 1e-30)) @ self._blend.T
+
+    def averaged(self, values: np.ndarray, steps: int) -> np.ndarray:
+        """Each row's mean of values on the rows, over the ends of random walks from it."""
+        return self._blend @ self._graph.averaged(self._pool @ values, steps)

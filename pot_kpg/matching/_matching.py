@@ -17,11 +17,12 @@ from ..base._scalars import read_count, read_number
 from ..base._stored import Stored
 from ._embedding import embed_links, embed_points
 from ._evidence import TRUSTED
+from ._labels import class_probabilities
 from ._ranking import MOST_CANDIDATES, ranked_candidates
 from ._side import Side
 from ._suggest import suggestions
 from ._table import assigned, table
-from ._transfer import class_probabilities, likeliest_items, mean_values
+from ._transfer import likeliest_items, mean_values
 
 _CONFIDENT = 0.9
 _CHOICES = 10  # candidates of an item, among which a one-to-one table chooses

@@ -1,74 +1,187 @@
-"""The simplest score between two tables of points: it matches neighbourhoods, and not items."""
+"""The simplest score between two tables of points: it matches neighbourhoods, and not items.
+
+The odds of a pair are a cosine: partly between the nodes' diffused relations to the evidence, and
+partly between their coordinates, turned to agree under the last plan. The marginals are those of
+one of two models of the populations' sizes:
+
+- Equal sizes. The plan is balanced, which also places populations that no evidence lies in.
+- Free sizes. Each pair and each class weighs the same on both sides, spread over its surroundings,
+  and the marginals are only penalised.
+"""
 
 from collections.abc import Iterator
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
+import scipy.sparse
+from scipy.special import expit, softmax
 
+from ...base._entries import minima
 from ...base._indices import spread
 from ...costs._factored import FactoredCost
-from ...solvers._marginals import Fixed
+from ...geometry._scaling import standardise
+from ...solvers._marginals import Fixed, Penalised
 from .._maps import FeatureMap
 from .._ranking import MOST_CANDIDATES
 from .._score import Findings, Run, Stage, Start
 from .._side import Side
 from .._smooth import diffusion_guide, turned_cost
-from .._transport import Fit, RoundPlan
+from .._transport import Fit, RoundPlan, transport
 from ._points import PointScore
 
-_ROUNDS = 6  # after which the plan hardly changes
-_REG = 0.05  # on cosines: softer is safer, but blurs
-_GUIDE_SHARE = 0.2  # of the cost: more holds on to the evidence, and less mends its noise
-_SAMPLE = 800  # nodes of a side in a coarse round, which is enough for neighbourhoods
+_COLUMNS = 64  # of pairs and of common features in the guide: more add time, and no finer detail
+_ROUNDS = 4  # after which a plan hardly changes
+_REG = 0.04  # on cosines: softer is safer, but blurs
+_GUIDE_SHARE = 0.25  # of the cost: more holds on to the evidence, and less mends its noise
+_PENALTY = 0.1  # on free marginals: lower follows unlike sizes, but gathers in dense cores
+_UNEQUAL = 0.09  # the share of the mass that must shift: unlike noise alone shifts less
+_STEPS = 6  # along the coarse graph: more fill a population, but leak into the next
+_FAINT = 0.05  # of the mean weight, that a population without evidence keeps
+_SCARCE = 3  # standard deviations below the usual density ratio, where a population is missing
 _LINKS = 10  # of a node, that the result keeps
+
+_EQUAL, _FREE = (Fixed, Fixed), (partial(Penalised, strength=_PENALTY),) * 2
 
 
 class PopulationScore(PointScore):
     def starts(self, coarse: Run | None) -> Iterator[Start]:
-        yield Start(self._fit(self._guide, self._samples, 2 * _REG), [Stage(self._refit, _ROUNDS)])
+        rounds = Stage(self._refit, _ROUNDS)
+        yield Start(self._first_fit(_EQUAL), [rounds, Stage(self._choose_sizes), rounds])
 
     def resume(self, run: Run, coarse: Run | None) -> Start:
-        return Start(self._fit(self._turned(run.plan, _GUIDE_SHARE), self.counts, _REG))
+        cost = self._turned(run.plan, _GUIDE_SHARE)
+        return Start(self._fit(cost, run.fit.marginals, self.counts))
 
     def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
+        """By the coordinates alone: the guide would vouch for its own pairs."""
         cost = self._turned(run.plan, 0)
         return (cost.T if side else cost).rows(nodes) / -_REG
 
     def findings(self, run: Run, coarse: Run | None) -> Findings:
-        kept, sides = run.plan.largest_entries(MOST_CANDIDATES), []
-        for side, (nodes, plan) in enumerate(zip(self.sides, (run.plan, run.plan.T), strict=True)):
-            given, links = plan.pinned.sum(1) > 0, nodes.neighbours.links(_LINKS)
-            known = given * 1.0, given * 1.0, np.ones(len(given))
+        kept, sharpness = run.plan.largest_entries(MOST_CANDIDATES), self._sharpness(run)
+        ratios, sides = self._density_ratios(run.fit), []
+        for side, (plan, entries) in enumerate([(run.plan, kept), (run.plan.T, kept.T)]):
+            covered, nodes = self._covered(side, ratios[side], plan.marginals[0]), self.sides[side]
+            best = -minima(-scipy.sparse.csr_array(entries), axis=1) / (plan.marginals[0] + 1e-300)
+            given = np.minimum(plan.pinned.sign().sum(1) / self.counts[side], 1)
+            sure = np.maximum(sharpness * covered * np.minimum(best, 1), given)
+            known = nodes.neighbours.links(_LINKS), sure, sure, np.maximum(covered, sure)
             anchored = self.places[side].any(1)
-            sides.append(Side(nodes.node_of, self.counts[side], links, *known, anchored=anchored))
+            sides.append(Side(nodes.node_of, self.counts[side], *known, anchored=anchored))
         maps = (
             FeatureMap(*self.sides, run.plan, self.source.columns),
-            FeatureMap(*self.sides[::-1], run.plan.T, self.target.columns),
+            FeatureMap(self.sides[1], self.sides[0], run.plan.T, self.target.columns),
         )
         return Findings(kept, (sides[0], sides[1]), maps)
 
-    @cached_property
-    def _guide(self) -> FactoredCost:
-        graphs = (side.neighbours for side in self.sides)
-        anchors = zip(graphs, self.anchors, strict=True)
-        return diffusion_guide(*(g.relate(g.pool(marks))[g.node_of] for g, marks in anchors))
+    def _first_fit(self, marginals: tuple) -> Fit:
+        """Softer, since the guide knows only the evidence."""
+        return replace(self._fit(self._guide, marginals, self._samples), reg=2 * _REG)
 
-    @cached_property
-    def _samples(self) -> list[np.ndarray]:
-        samples = []
-        for side, geometry in enumerate((self.source, self.target)):
-            drawn = np.argsort(geometry.sweep)[spread(len(geometry.sweep), _SAMPLE)]
-            samples.append(self.counts[side] * np.isin(np.arange(len(geometry.sweep)), drawn))
-        return samples
+    def _refit(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
+        return self._fit(self._turned(plan, _GUIDE_SHARE), fit.marginals, self._samples)
+
+    def _choose_sizes(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
+        """If whole populations would shift without the balance, start anew with free sizes."""
+        ratios = zip(self._density_ratios(fit), self.counts, strict=True)
+        shifted = np.mean([np.average(np.maximum(1 - r, 0), weights=c) for r, c in ratios])
+        return self._first_fit(_FREE) if shifted > _UNEQUAL else self._refit(fit, plan, step)
+
+    def _density_ratios(self, fit: Fit) -> list[np.ndarray]:
+        """Around each node, the other side's density over its own, by a penalised plan."""
+        released = replace(self._fit(fit.cost, _EQUAL, self._samples), marginals=_FREE)
+        plan, used, ratios = transport(self, released, None), [], []
+        for side, (mass, even) in enumerate(zip(plan.marginals, self._samples, strict=True)):
+            used.append(self._mean(side, mass / mass.sum(), even / even.sum()))
+        for side, P in enumerate((plan, plan.T)):
+            # Both marginals gather in the dense cores alike, which cancels in their ratio.
+            ratios.append(used[side] / self._mean(side, P @ used[1 - side], plan.marginals[side]))
+        return ratios
+
+    def _fit(self, cost: FactoredCost, marginals: tuple | None, counts: tuple | list) -> Fit:
+        if marginals is _FREE:
+            counts = [c * density for c, density in zip(counts, self._densities, strict=True)]
+        a, b = (c / c.sum() for c in counts)
+        cost = FactoredCost(cost.left.astype(np.float32), cost.right.astype(np.float32))
+        return Fit(cost, marginals, (a, b), _REG, potentials=np.zeros(len(b)))
 
     def _turned(self, plan: RoundPlan, share: float) -> FactoredCost:
         bases = [side.neighbours.nodes[side.neighbours.node_of] for side in self.sides]
         return turned_cost(bases, plan.marginals, plan, self._guide, share)
 
-    def _refit(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
-        return self._fit(self._turned(plan, _GUIDE_SHARE), self._samples, _REG)
+    def _sharpness(self, run: Run) -> float:
+        """How likely the given partners are, over what they would be if the odds were right."""
+        i, j = self.evidence.pairs[spread(len(self.evidence.pairs), _COLUMNS)].T
+        chances = softmax(self.predict(run, 0, np.append(i, self.source.sweep.argmin())), axis=1)
+        found = chances[np.arange(len(j)), j].sum() + chances[-1].mean()
+        return float(min(found / (chances**2).sum(), 1))
 
-    def _fit(self, cost: FactoredCost, weights: tuple | list, reg: float) -> Fit:
-        cost = FactoredCost(cost.left.astype(np.float32), cost.right.astype(np.float32))
-        a, b = (w / w.sum() for w in weights)
-        return Fit(cost, (Fixed, Fixed), (a, b), reg)
+    def _covered(self, side: int, ratios: np.ndarray, mass: np.ndarray) -> np.ndarray:
+        """A population is missing if the other side is unusually scarce there, and no evidence
+        lies in it, or if it has a class that the other side lacks.
+        """
+        marks = np.c_[self.places[side].any(1), np.zeros(len(mass))]
+        if classes := self.evidence.classes:
+            own, other = classes[side] >= 0, classes[1 - side] >= 0
+            # Few labels may well omit a class that is there.
+            lacking = min(other.mean() / (own.mean() or 1), 1)
+            marks[:, 1] = lacking * (own & ~np.isin(classes[side], classes[1 - side]))
+        # Over their own level, marks fill a large population as well as a small one: to about 1.
+        levels = self._averaged(side, marks.any(1) * 1.0) + 1e-9
+        shared, foreign = (2 * self._averaged(side, marks / levels[:, None]).T) ** 4
+        logs = np.log(ratios) - np.average(np.log(ratios), weights=mass)
+        deviation = np.sqrt(np.average(logs**2, weights=mass)) + _FAINT
+        scarce = expit(-2 * (logs / deviation + _SCARCE))
+        return np.minimum((1 + shared - scarce) / (1 + shared + foreign), 1 - marks[:, 1])
+
+    @cached_property
+    def _guide(self) -> FactoredCost:
+        marks, weights = self._marks, np.ones(self._marks[0].shape[1])
+        if self.evidence.common:
+            # A feature tells of a neighbourhood as far as neighbours share it, on both sides.
+            features = [standardise(F[:, self.places[0].shape[1] :]) for F in self.anchors]
+            shared = [(F * self._averaged(side, F, 1)).mean(0) for side, F in enumerate(features)]
+            smooth = np.maximum(np.minimum(*shared), 1e-3)
+            best = np.argsort(-smooth)[:_COLUMNS]
+            marks = [np.c_[M, F[:, best]] for M, F in zip(marks, features, strict=True)]
+            weights = np.append(weights, np.sqrt(smooth[best]))
+        graphs = zip((side.neighbours for side in self.sides), marks, strict=True)
+        return diffusion_guide(*(g.relate(g.pool(M))[g.node_of] * weights for g, M in graphs))
+
+    @cached_property
+    def _marks(self) -> list[np.ndarray]:
+        """The `places`. Many pairs are pooled with those that lie near them in the source."""
+        count = self.places[0].shape[1] - len(self.evidence.shared_classes)
+        if count <= _COLUMNS:
+            return self.places
+        ends, graph = self.places[0][:, :count].argmax(0), self.sides[0].neighbours
+        centres = ends[np.argsort(self.source.sweep[ends])[spread(count, _COLUMNS)]]
+        nearest = (graph.nodes[graph.node_of[ends]] @ graph.nodes[graph.node_of[centres]].T).argmax(
+            1
+        )
+        pools = np.equal.outer(nearest, np.unique(nearest))
+        return [np.c_[P[:, :count] @ (pools / pools.sum(0)), P[:, count:]] for P in self.places]
+
+    @cached_property
+    def _densities(self) -> list[np.ndarray]:
+        """Of the evidence around each node, with a floor for the populations that have none."""
+        found = [self._averaged(side, places.sum(1)) for side, places in enumerate(self.places)]
+        return [density / (density.mean() or 1) + _FAINT for density in found]
+
+    @cached_property
+    def _samples(self) -> list[np.ndarray]:
+        """The counts of some nodes from all over each side, and of those in the given pairs."""
+        samples = []
+        for side, counts in enumerate(self.counts):
+            drawn = np.append(self.sides[side].neighbours.coarse.rows, self.evidence.pairs[:, side])
+            samples.append(counts * np.isin(np.arange(len(counts)), drawn))
+        return samples
+
+    def _mean(self, side: int, totals: np.ndarray, masses: np.ndarray) -> np.ndarray:
+        """Around each node, the one over the other."""
+        around = self._averaged(side, np.c_[totals, masses]) + 1e-30
+        return around[:, 0] / around[:, 1]
+
+    def _averaged(self, side: int, values: np.ndarray, steps: int = _STEPS) -> np.ndarray:
+        return self.sides[side].neighbours.coarse.averaged(values, steps)
