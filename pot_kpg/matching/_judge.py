@@ -108,7 +108,9 @@ def held_out_tests(run: Run, fold: Fold, whole: Score) -> Tests:
         own, other = evidence.classes[side], evidence.classes[1 - side]  # type: ignore[index]
         pool = np.flatnonzero(np.isin(own, evidence.shared_classes))
         others = np.append(fold.classes, pool[spread(len(pool), _ALTERNATIVES)])
-        found["classes"] = _ratios(run, side, fold.classes, np.equal.outer(other, own[others]))
+        fits = np.equal.outer(other, own[others])
+        # By the mean over a class's members, or the largest class would fit any node best.
+        found["classes"] = _ratios(run, side, fold.classes, fits / fits.sum(0))
     if len(fold.common):
         pool = np.flatnonzero(~np.isnan(evidence.common[side]).all(1))  # type: ignore[index]
         others = np.append(fold.common, pool[spread(len(pool), _ALTERNATIVES)])
