@@ -16,8 +16,9 @@ from ._side import Side
 _NEAR = 3  # links: more mend more errors, but swallow small classes
 _FAR = 20  # links over which the evidence spreads: more fill a population, but leak into the next
 _ROUNDS = 4  # of the mean field, after which the classes hardly change
-_FLOOR = 0.02  # under each witness's shares, so that none has a veto
-_DISCOUNT = 0.75  # the power that allows for witnesses who repeat each other
+_FLOOR = 0.1  # shared out among the classes under each factor, so that none has a veto
+_SPARSE = 4  # how fast that floor rises as the evidence overlooks classes, and again for those
+_DISCOUNT = 0.75  # the power that allows for factors that repeat each other
 
 
 def class_probabilities(plan: Any, source: Side, target: Side, Y: np.ndarray) -> np.ndarray:
@@ -40,15 +41,15 @@ def _field(
     walk: Any, votes: np.ndarray, anchored: np.ndarray, sure: np.ndarray, coherence: float
 ) -> np.ndarray:
     """Each node's classes if it has no partner, by the mean field of a Potts model."""
-    sent = _shares(_spread(walk, votes, _NEAR))
+    sent, floor = _shares(_spread(walk, votes, _NEAR)), _FLOOR / votes.shape[1]
     # The plan rests on the same evidence, so it counts half.
-    own = np.sqrt(sent + _FLOOR) * _nearness(walk, votes, anchored)
+    own = np.sqrt(sent + floor) * _nearness(walk, votes, anchored)
     shares = _shares(own)
     for _ in range(_ROUNDS):
         shares = sure * votes + (1 - sure) * shares
         neighbours = walk @ _spread(walk, shares, _NEAR - 1)
         # The neighbours and the plan already hold most of what the classes' sizes tell.
-        shares = _shares(own * (neighbours + _FLOOR) * np.cbrt(shares.mean(0)))
+        shares = _shares(own * (neighbours + floor) * np.cbrt(shares.mean(0)))
     return coherence * _shares(shares**_DISCOUNT) + (1 - coherence) * sent
 
 
@@ -60,8 +61,9 @@ def _nearness(walk: Any, votes: np.ndarray, anchored: np.ndarray) -> np.ndarray 
     marks = anchored / (_spread(walk, anchored * 1.0, _FAR) + 1e-30)
     reached = _spread(walk, votes * marks[:, None], _FAR)
     # The share of the classes that are met once is that of those not met at all (Good, 1953).
-    unseen = np.sum(votes[anchored].sum(0).round() == 1) / anchored.sum()
-    return reached / reached.sum(1).mean() + 2 * unseen + _FLOOR
+    met = votes[anchored].sum(0).round()
+    unseen = np.sum(met == 1) / anchored.sum() * _SPARSE ** (1 + (met == 0))
+    return reached / reached.sum(1).mean() + (_FLOOR + unseen) / len(met)
 
 
 def _coherence(side: Side, classes: np.ndarray) -> float:

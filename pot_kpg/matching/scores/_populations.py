@@ -54,9 +54,12 @@ class PopulationScore(PointScore):
         return Start(self._fit(cost, run.fit.marginals, self.counts))
 
     def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
-        """By the coordinates alone: the guide would vouch for its own pairs."""
-        cost = self._turned(run.plan, 0)
-        return (cost.T if side else cost).rows(nodes) / -_REG
+        """A node in a given pair goes by the coordinates alone: the guide would vouch for it."""
+        odds = super().predict(run, side, nodes).astype(np.float64)
+        if (given := np.isin(nodes, self.evidence.pairs[:, side])).any():
+            cost = self._turned(run.plan, 0)
+            odds[given] = (cost.T if side else cost).rows(nodes[given]) / -_REG
+        return odds
 
     def findings(self, run: Run, coarse: Run | None) -> Findings:
         kept, sharpness = run.plan.largest_entries(MOST_CANDIDATES), self._sharpness(run)
