@@ -16,7 +16,7 @@ from ..geometry._points import Points
 from ..geometry._reading import read_domain
 from ..problem._options import Options
 from ._evidence import read_evidence
-from ._judge import SIGNIFICANT
+from ._judge import RELIABLE
 from ._loop import Matcher
 from ._matching import Matching
 from ._score import Score
@@ -123,7 +123,7 @@ def match(
         matcher = Matcher(kinds, sides, replace(on_nodes, pairs=pairs), random_state, report)
         findings, trust, nats = matcher.findings()
     # All that was found holds only if the evidence is more than chance.
-    belief, failure = float(expit(nats - SIGNIFICANT)), _FAILURE * (nats <= SIGNIFICANT)
+    belief, failure = float(expit(nats - RELIABLE)), _FAILURE * (nats <= RELIABLE)
     if failure:
         warn(f"The match is not reliable. {failure}")
         trust = belief * trust
