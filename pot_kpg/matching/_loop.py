@@ -9,7 +9,7 @@ import scipy.sparse
 
 from ..base._entries import minima
 from ._evidence import SURE, TRUSTED, Evidence
-from ._judge import SIGNIFICANT, Tests, folds, held_out_tests, pair_tests, shuffled
+from ._judge import RELIABLE, SIGNIFICANT, Tests, folds, held_out_tests, pair_tests, shuffled
 from ._score import Findings, Run, Score, Start
 from ._transport import transport
 
@@ -43,7 +43,8 @@ class _Trial:
 
     @property
     def best(self) -> Run:
-        return max(self.runs, key=lambda run: run.fit.merit)
+        """Of equals the last, which had all the evidence."""
+        return max(reversed(self.runs), key=lambda run: run.fit.merit)
 
 
 class Matcher:
@@ -103,7 +104,7 @@ class Matcher:
         """The best trial, with a further run. A score must clearly beat the simpler ones."""
         chosen, coarse = self._trials[0], None
         for trial in self._trials:
-            trust = self._trust(trial) if trial.tests.nats > SIGNIFICANT else None
+            trust = self._trust(trial) if trial.tests.nats > RELIABLE else None
             evidence = self._evidence
             if trust is not None:
                 evidence = replace(evidence, pairs=evidence.pairs[trust >= TRUSTED])
