@@ -61,6 +61,6 @@ class Refinement:
             ).found.plan
             if self._task.model.strengths is not None:
                 weights = plan.sum(1), plan.sum(0)  # only what both sides share has one centre
-            cost = turned_cost(bases, weights, plan, G, share=1 - learned)
+            cost = turned_cost(bases, weights, plan).affine(learned) + G.affine(1 - learned)
             del plan  # before the next takes its room
         return solve_guided(self._task, factors_as_guide(cost, self._final, doubts), self._final)

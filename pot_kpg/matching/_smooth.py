@@ -17,15 +17,11 @@ def diffusion_guide(source: np.ndarray, target: np.ndarray) -> FactoredCost:
 
 
 def turned_cost(
-    bases: Sequence[np.ndarray],
-    weights: Sequence[np.ndarray],
-    plan: Any,
-    guide: FactoredCost,
-    share: float,
+    bases: Sequence[np.ndarray], weights: Sequence[np.ndarray], plan: Any
 ) -> FactoredCost:
-    """Turn the two bases to agree under the plan. Their distance joins a `share` of the guide."""
+    """One minus the cosine between two bases, once they are turned to agree under the plan."""
     Zs, Zt = (Z - w @ Z / w.sum() for Z, w in zip(bases, weights, strict=True))
     U, strengths, Vt = np.linalg.svd(Zs.T @ (plan @ Zt) / weights[0].sum(), full_matrices=False)
     scales = np.where(strengths > 1e-12, strengths, 0) ** _AXIS_POWER
     turned = unit_rows(Zs @ U * scales), unit_rows(Zt @ Vt.T * scales)
-    return FactoredCost.one_minus_product(*turned).affine(1 - share) + guide.affine(share)
+    return FactoredCost.one_minus_product(*turned)

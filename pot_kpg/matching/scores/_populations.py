@@ -50,14 +50,14 @@ class PopulationScore(PointScore):
         yield Start(self._first_fit(_EQUAL), [rounds, Stage(self._choose_sizes), rounds])
 
     def resume(self, run: Run, coarse: Run | None) -> Start:
-        cost = self._turned(run.plan, _GUIDE_SHARE)
-        return Start(self._fit(cost, run.fit.marginals, self.counts))
+        stages = [Stage(self._choose_sizes), Stage(self._refit, _ROUNDS), Stage(self._on_all_nodes)]
+        return Start(self._refit(run.fit, run.plan, 0), stages)
 
     def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
         """A node in a given pair goes by the coordinates alone: the guide would vouch for it."""
         odds = super().predict(run, side, nodes).astype(np.float64)
         if (given := np.isin(nodes, self.evidence.pairs[:, side])).any():
-            cost = self._turned(run.plan, 0)
+            cost = self._turned(run.plan)
             odds[given] = (cost.T if side else cost).rows(nodes[given]) / -_REG
         return odds
 
@@ -80,16 +80,27 @@ class PopulationScore(PointScore):
 
     def _first_fit(self, marginals: tuple) -> Fit:
         """Softer, since the guide knows only the evidence."""
-        return replace(self._fit(self._guide, marginals, self._samples), reg=2 * _REG)
+        return replace(self._fit(diffusion_guide(*self._relations), marginals, self._samples), reg=2 * _REG)
 
     def _refit(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
-        return self._fit(self._turned(plan, _GUIDE_SHARE), fit.marginals, self._samples)
+        turned = self._turned(plan)
+        cost = turned.affine(1 - _GUIDE_SHARE) + self._guide(plan).affine(_GUIDE_SHARE)
+        # Free sizes would always fit better, so only balanced runs vie by their mean cosine.
+        cosine = 1 - np.vdot(turned.left, plan @ turned.right) / plan.marginals[0].sum()
+        merit = float(cosine) if fit.marginals is _EQUAL else 0.0
+        return replace(self._fit(cost, fit.marginals, self._samples), merit=merit)
+
+    def _on_all_nodes(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
+        return self._fit(fit.cost, fit.marginals, self.counts)
 
     def _choose_sizes(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
         """If whole populations would shift without the balance, start anew with free sizes."""
-        ratios = zip(self._density_ratios(fit), self.counts, strict=True)
-        shifted = np.mean([np.average(np.maximum(1 - r, 0), weights=c) for r, c in ratios])
-        return self._first_fit(_FREE) if shifted > _UNEQUAL else self._refit(fit, plan, step)
+        if fit.marginals is _EQUAL:
+            ratios = zip(self._density_ratios(fit), self.counts, strict=True)
+            shifts = [np.average(np.maximum(1 - ratio, 0), weights=c) for ratio, c in ratios]
+            if np.mean(shifts) > _UNEQUAL:
+                return self._first_fit(_FREE)
+        return self._refit(fit, plan, step)
 
     def _density_ratios(self, fit: Fit) -> list[np.ndarray]:
         """Around each node, the other side's density over its own, by a penalised plan."""
@@ -109,9 +120,17 @@ class PopulationScore(PointScore):
         cost = FactoredCost(cost.left.astype(np.float32), cost.right.astype(np.float32))
         return Fit(cost, marginals, (a, b), _REG, potentials=np.zeros(len(b)))
 
-    def _turned(self, plan: RoundPlan, share: float) -> FactoredCost:
+    def _turned(self, plan: RoundPlan) -> FactoredCost:
         bases = [side.neighbours.nodes[side.neighbours.node_of] for side in self.sides]
-        return turned_cost(bases, plan.marginals, plan, self._guide, share)
+        return turned_cost(bases, plan.marginals, plan)
+
+    def _guide(self, plan: RoundPlan) -> FactoredCost:
+        """A wrong pair or a weak feature counts little: its relations disagree under the plan."""
+        masses = [mass / mass.sum() for mass in plan.marginals]
+        Rs, Rt = (R - mass @ R for R, mass in zip(self._relations, masses, strict=True))
+        scale = np.sqrt((masses[0] @ Rs**2) * (masses[1] @ Rt**2)) * plan.marginals[0].sum()
+        agreement = np.maximum((Rs * (plan @ Rt)).sum(0) / (scale + 1e-30), _FAINT)
+        return diffusion_guide(*(R * agreement for R in self._relations))
 
     def _sharpness(self, run: Run) -> float:
         """How likely the given partners are, over what they would be if the odds were right."""
@@ -139,7 +158,8 @@ class PopulationScore(PointScore):
         return np.minimum((1 + shared - scarce) / (1 + shared + foreign), 1 - marks[:, 1])
 
     @cached_property
-    def _guide(self) -> FactoredCost:
+    def _relations(self) -> list[np.ndarray]:
+        """How near each node is to each piece of the evidence, by diffusion."""
         marks, weights = self._marks, np.ones(self._marks[0].shape[1])
         if self.evidence.common:
             # A feature tells of a neighbourhood as far as neighbours share it, on both sides.
@@ -150,7 +170,7 @@ class PopulationScore(PointScore):
             marks = [np.c_[M, F[:, best]] for M, F in zip(marks, features, strict=True)]
             weights = np.append(weights, np.sqrt(smooth[best]))
         graphs = zip((side.neighbours for side in self.sides), marks, strict=True)
-        return diffusion_guide(*(g.relate(g.pool(M))[g.node_of] * weights for g, M in graphs))
+        return [g.relate(g.pool(M))[g.node_of] * weights for g, M in graphs]
 
     @cached_property
     def _marks(self) -> list[np.ndarray]:
