@@ -12,7 +12,7 @@ from ..base._backends import Array
 from ..base._indices import slices
 from ..base._stored import Stored
 from ..base._threads import GLOBAL_STATE
-from ._embedding import distinct_rows
+from ._embedding import distinct_rows, draw_in_outliers
 from ._neighbours import NeighbourGraph
 
 MOST_AXES = 256  # more tell partners apart, but overfit and cost time
@@ -29,14 +29,20 @@ class Components(Stored):
         self.rows = X.copy()
         self.first_rows, self.node_of = distinct_rows(X)
         unit = float(max(X.max(), -X.min())) or 1.0
-        X = X[self.first_rows] / unit
-        centre = np.asarray(X.mean(0)).ravel()
         with GLOBAL_STATE:
+            X = draw_in_outliers(X[self.first_rows] / unit)
+            centre = np.asarray(X.mean(0)).ravel()
             self.axes = _principal_axes(X, centre) / unit
         self.centre = centre * unit
 
     @cached_property
     def nodes(self) -> np.ndarray:
+        """With the few that lie far out drawn in, so that they rule no mean or variance."""
+        with GLOBAL_STATE:
+            return draw_in_outliers(self.positions)
+
+    @cached_property
+    def positions(self) -> np.ndarray:
         parts = slices(len(self.first_rows), 4096)
         return np.vstack([self.project(self.rows[self.first_rows[part]]) for part in parts])
 
@@ -77,9 +83,8 @@ class Components(Stored):
         return nodes / np.sqrt(np.mean(nodes**2, 0)).clip(1e-12) ** power
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            key: value for key, value in vars(self).items() if key not in ("nodes", "neighbours")
-        }
+        derived = "nodes", "positions", "neighbours"
+        return {key: value for key, value in vars(self).items() if key not in derived}
 
 
 def _principal_axes(X: Array, centre: np.ndarray) -> np.ndarray:

@@ -35,7 +35,7 @@ class Embedding(Stored):
         """X is a float64 array or sparse matrix."""
         self._unit = float(abs(X).max()) or 1.0
         with GLOBAL_STATE:
-            X = _draw_in_outliers(X[distinct_rows(X)[0]] / self._unit)
+            X = draw_in_outliers(X[distinct_rows(X)[0]] / self._unit)
         self._centre, self._axes = np.asarray(X.mean(0)).ravel(), np.zeros((X.shape[1], 1))
         if abs(X.max(0) - X.min(0)).max() > 0:
             with GLOBAL_STATE:
@@ -70,7 +70,7 @@ def distinct_rows(X: Array) -> tuple[np.ndarray, np.ndarray]:
     return np.unique(places, return_index=True)[1], places
 
 
-def _draw_in_outliers(X: Array) -> Array:
+def draw_in_outliers(X: Array) -> Array:
     """Move far rows towards the centre. They keep their direction, but cannot rule the axes."""
     sparse = scipy.sparse.issparse(X)
     origin = 0 if sparse else np.median(X, axis=0)  # or an offset would drown the distances
@@ -85,7 +85,8 @@ def _draw_in_outliers(X: Array) -> Array:
         return X
     rows = to_host("X", shifted[far]) - centre
     rows = origin + centre + rows * (_OUTLYING * usual / offsets[far, None])
-    return scipy.sparse.vstack([X[~far], rows], "csr") if sparse else np.vstack([X[~far], rows])
+    drawn = scipy.sparse.vstack([X[~far], rows], "csr") if sparse else np.vstack([X[~far], rows])
+    return drawn[np.argsort(np.argsort(far, kind="stable"))]
 
 
 def _whitened_axes(X: Array) -> np.ndarray:

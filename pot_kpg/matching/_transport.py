@@ -147,6 +147,11 @@ def rivals(odds: np.ndarray, groups: np.ndarray, counts: Any = 1) -> np.ndarray:
     return np.where(most, rest + (weighted - odds), totals - odds)
 
 
+def prior_log_odds(matched: float, m: float, n: float) -> float:
+    """Of a pair of items, if so many among m and n have a partner."""
+    return float(np.log((matched + 1e-9) / (max(m - matched, 0) + 1) / (max(n - matched, 0) + 1)))
+
+
 def _transposed(matrix: Any) -> Any:
     return matrix.T.tocsr() if scipy.sparse.issparse(matrix) else matrix.T
 

@@ -1,5 +1,106 @@
-from ._points import PointScore
+"""Two tables of features: a true pair's rows relate alike to the other pairs."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse
+from scipy.special import expit
+
+from ...base._entries import entries, with_values
+from ...costs._sparse import SparseCost
+from .._score import Run, Stage, Start
+from .._transport import Fit, RoundPlan
+from ._canonical import canonical_distance
+from ._odds import NEIGHBOURS, Distances, Rarities, better_of, log_odds
+from ._points import PartnerScore
+from ._relations import Relations
+
+_ROWS_PER_AXIS = 10  # that is whitened: with fewer, all rows become equally far apart
+_NOISE = 4  # times the median axis's variance: more hides noise from a fit, and weak axes too
+_REFITS = 5  # of the distance to a plan of probabilities
+_DOUBT = 4  # the power of its probability by which a pair guides: wrong ones support each other
 
 
-class FeatureScore(PointScore):
-    applies = staticmethod(lambda source, target: False)
+class FeatureScore(PartnerScore):
+    """It searches by `Relations`, and then turns the better of two distances into odds."""
+
+    def starts(self, coarse: Run | None) -> Iterator[Start]:
+        search = Stage(self._relations.anneal, rounds=60, patience=4, gain=0.005)
+        yield Start(self._relations.first_fit(self.places), [search, *self._stages(_REFITS)])
+        # Enough pairs fix a map by themselves, whatever else the two tables hold.
+        if len(self.evidence.pairs) > min((Z * Z).sum(1).mean() for Z in self._denoised):
+            yield Start(Fit(SparseCost(self.given)), self._stages(2 * _REFITS))
+
+    def resume(self, run: Run, coarse: Run | None) -> Start:
+        return Start(run.fit, self._stages(2))
+
+    def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
+        return -2 * run.fit.state.rows(side, nodes)  # sharper than the odds, as it is tempered
+
+    def guide(self, run: Run) -> tuple[scipy.sparse.csr_array, np.ndarray | None]:
+        return self._keypoints(run.plan.matrix()), None
+
+    def _stages(self, count: int) -> list[Stage]:
+        return [Stage(self._refit), Stage(self._recalibrate, rounds=2)] * count
+
+    def _refit(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
+        if fit.state is not None:
+            matrix = plan.matrix()
+            return self._fit(self._rarities(self._keypoints(matrix), matrix), matrix)
+        # The plan of the search claims a partner for every row. Only the rare ones are believed.
+        matrix = plan.largest_entries(NEIGHBOURS // 2)
+        rarities = self._rarities(matrix, matrix)
+        values, i, _ = entries(rarities.listed)
+        chances = expit(-3 - 1.5 * values)
+        chances /= np.maximum(np.bincount(i, chances), 1)[i]
+        return self._fit(rarities, with_values(rarities.listed, chances))
+
+    def _recalibrate(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
+        return self._fit(fit.state, plan.matrix())
+
+    def _fit(self, rarities: Rarities, plan: scipy.sparse.csr_array) -> Fit:
+        """The merit is the number of further partners that the plan expects to be right."""
+        _, i, j = entries(rarities.listed)
+        expected, given = np.ravel(plan[i, j]).astype(float), np.ravel(self.given[i, j]) > 0
+        leverage = np.mean([(Z * Z).mean(0).sum() / len(Z) for Z in self._whitened(1)])
+        odds = log_odds(rarities.listed, expected, given, self.counts, leverage)
+        merit = float(expected[~given] @ expected[~given].clip(0, 1))
+        return Fit(SparseCost(with_values(rarities.listed, -odds)), merit=merit, state=rarities)
+
+    def _keypoints(self, plan: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
+        """The sure pairs. What is left of a node's mass goes evenly to all of its candidates."""
+        mass, i, j = entries(plan)
+        mass = np.maximum(mass.clip(0, 1 / NEIGHBOURS), mass.clip(0, 1) ** _DOUBT)
+        left = [(1 - np.bincount(k, mass)).clip(0)[k] / np.bincount(k)[k] for k in (i, j)]
+        return with_values(plan, mass + (left[0] + left[1]) / 2)
+
+    def _rarities(
+        self, keypoints: scipy.sparse.csr_array, plan: scipy.sparse.csr_array
+    ) -> Rarities:
+        (mass, i, j), order = entries(keypoints), np.argsort(self.source.sweep, kind="stable")
+        cost, by_row, by_column = self._relations.minus_cosines(keypoints)
+        own = with_values(keypoints, mass * by_row[i] * by_column[j])
+        canonical = Distances(canonical_distance(self._denoised, plan, order), 0 * own)
+        best = better_of(Distances(cost.affine(shift=1), own), canonical, plan, order)
+        always = self.given
+        if self.attributes.common:
+            always = always + self.attributes.common.nearest(NEIGHBOURS // 2)
+        return Rarities(best, always, self.device)
+
+    @cached_property
+    def _relations(self) -> Relations:
+        return Relations(self._whitened(1))
+
+    @cached_property
+    def _denoised(self) -> list[np.ndarray]:
+        return self._whitened(_NOISE)
+
+    def _whitened(self, noise: float) -> list[np.ndarray]:
+        """The components under a ridge, of at least `noise` times the median variance."""
+        first_weak, bases = min(map(len, self.counts)) // _ROWS_PER_AXIS, []
+        for side in self.sides:
+            variances = np.mean(side.nodes**2, 0)
+            ridge = max(noise * np.median(variances), variances[first_weak:].max(initial=1e-300))
+            bases.append(side.nodes / np.sqrt(variances + ridge))
+        return bases

@@ -1,20 +1,27 @@
 """The evidence between two tables of points, as weights on their nodes."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+import scipy.sparse
 
+from ...base._entries import entries, listed
 from ...base._indices import spread
 from ...base._limits import TooLargeError, require_memory
 from ...geometry._points import Points
 from .._evidence import Evidence
-from .._score import Score
+from .._score import Findings, Run, Score
+from .._side import Side
 from .._transport import DENSE_BYTES, Fit
 from ._attributes import standardised
 
 _MOST_ANCHORS = 1024  # pairs that enter a first cost: more add memory, and all are pinned anyway
 _MOST_PAIRS = 4e10  # 200,000 a side, which take hours
 _NODE_BYTES = 16_000  # of the components, the candidates and their copies
+_FAINT = 0.05  # of its mass, that a row without a partner sends
+_LIKELIEST = 0  # nats, from which its candidates share that alike
+LINKS = 10  # of a node, that the result keeps
 
 
 class PointScore(Score):
@@ -62,6 +69,37 @@ class PointScore(Score):
             return self.places
         features = (F - F.mean(0) for F in standardised(self.evidence.common))
         return [np.hstack(parts) for parts in zip(self.places, features, strict=True)]
+
+
+class PartnerScore(PointScore):
+    """One whose last plans hold the probabilities that two rows are the same item."""
+
+    @cached_property
+    def given(self) -> scipy.sparse.csr_array:
+        i, j = self.evidence.pairs.T
+        return listed(1, i, j, (len(self.counts[0]), len(self.counts[1])))
+
+    def findings(self, run: Run, coarse: Run | None) -> Findings:
+        expected = run.plan.matrix()
+        (cost, i, j), faint = entries(run.fit.cost.matrix), 0
+        # A row without a partner sends a little mass to its likeliest ones, which carries values.
+        for nodes, counts, has in zip((i, j), self.counts, run.plan.marginals, strict=True):
+            likeness = np.exp(-cost.clip(-_LIKELIEST, 80), dtype=np.float64)
+            shares = likeness / np.bincount(nodes, likeness)[nodes]
+            faint = faint + _FAINT * (counts - has).clip(0)[nodes] * shares
+        plan = expected + listed(faint, i, j, expected.shape)
+        sides = [
+            Side.of_partners(nodes.node_of, nodes.neighbours.links(LINKS), matrix)
+            for nodes, matrix in zip(self.sides, (expected, expected.T), strict=True)
+        ]
+        source, target = (
+            replace(side, anchored=places.any(1))
+            for side, places in zip(sides, self.places, strict=True)
+        )
+        return Findings(plan, (source, target), self.maps(plan, (source, target)))
+
+    def maps(self, plan, sides):
+        return None
 
 
 def require_pairs(m: int, n: int, items: str) -> None:

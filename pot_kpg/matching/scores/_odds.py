@@ -1,0 +1,147 @@
+"""From distances between rows to the odds that they are partners, and not merely neighbours.
+
+Around any row, the strangers lie roughly as a Poisson process, whose density and dimension its
+nearest ones show. A pair's *rarity* is the log of how many strangers would be as near. The odds
+are the ratio of two histograms of rarities under the last plan: that of partners, and that of
+decoys, which are the other candidates of items that have a partner.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+from scipy.ndimage import gaussian_filter1d
+from scipy.optimize import isotonic_regression
+from scipy.special import digamma
+
+from ...base._devices import Device
+from ...base._entries import entries, with_values
+from ...base._indices import spread
+from ...costs._candidates import candidate_list
+from ...costs._factored import FactoredCost
+from .._transport import prior_log_odds
+
+NEIGHBOURS = 16  # that show a row's surroundings: more are steadier, and fewer more local
+_SAMPLE = 300  # rows, on which two distances are compared
+_BINS = np.linspace(-5, 3, 65)  # of the arcsinh of a rarity
+_THINNING = 1.35  # the power of chance's tail: above 1, as a rarity is the mean of two ends'
+_NEAR_COPIES = 10  # times the leverage: more doubts the partners of rows that have near copies
+
+
+class Distances(NamedTuple):
+    """``cost - own``, where `own` is sparse."""
+
+    cost: FactoredCost
+    own: scipy.sparse.csr_array
+
+    def rows(self, side: int, nodes: np.ndarray) -> np.ndarray:
+        cost, own = (self.cost.T, self.own.T.tocsr()) if side else self
+        return cost.rows(nodes) - own[nodes].toarray()
+
+
+def better_of(first: Distances, second: Distances, plan: scipy.sparse.csr_array, order: np.ndarray) -> Distances:
+    """The second, if the plan's pairs are rarer under it by two standard errors."""
+    likely = scipy.sparse.csr_array(plan * (plan > 1 / NEIGHBOURS))
+    rows = order[likely.sum(1)[order] > 0]
+    if not len(rows):
+        return first
+    rows = rows[spread(len(rows), _SAMPLE)]
+    (mass, i, j), rarities = entries(likely[rows]), []
+    for distances in (first, second):
+        block = distances.rows(0, rows)
+        count = min(NEIGHBOURS, block.shape[1])
+        nearest = np.sort(np.partition(block, count - 1)[:, :count])
+        floor = _floor(nearest)
+        origin, slope = _surroundings(np.log(nearest.clip(0) + floor))
+        rarities.append(np.arcsinh((np.log(block[i, j].clip(0) + floor) - origin[i]) / slope[i]))
+    gains = mass * (rarities[0] - rarities[1])
+    return second if gains.sum() > 2 * np.linalg.norm(gains) else first
+
+
+class Rarities:
+    """`listed` holds those of the nearest pairs of each row and column, and of those in `always`."""
+
+    def __init__(
+        self, distances: Distances, always: scipy.sparse.csr_array, device: Device
+    ) -> None:
+        self._distances, shape = distances, always.shape
+        near = candidate_list(distances.cost.for_passes_on(device), NEIGHBOURS)
+        pattern = with_values(near, np.ones(near.nnz)) + distances.own.sign() + always
+        _, i, j = entries(scipy.sparse.csr_array(pattern).sorted_indices())
+        values = distances.cost.entries(i, j) - np.ravel(distances.own[i, j])
+        self._floor, self._around = _floor(values), []
+        logs, kept = np.log(values.clip(0) + self._floor, dtype=float), np.ravel(always[i, j]) > 0
+        for nodes, size, others in zip((i, j), shape, shape[::-1], strict=True):
+            order = np.lexsort((logs, nodes))
+            first = np.searchsorted(nodes[order], np.arange(size))
+            nearest = order[first[:, None] + np.arange(min(NEIGHBOURS, others))]
+            self._around.append(_surroundings(logs[nearest]))
+            kept[nearest] = True
+        i, j = i[kept], j[kept]
+        self.listed = scipy.sparse.csr_array((self._of(logs[kept], i, j), (i, j)), shape)
+
+    def rows(self, side: int, nodes: np.ndarray) -> np.ndarray:
+        logs = np.log(self._distances.rows(side, nodes).clip(0) + self._floor)
+        own, others = nodes[:, None], np.arange(logs.shape[1])
+        return self._of(logs, others, own) if side else self._of(logs, own, others)
+
+    def _of(self, logs: np.ndarray, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        (row_origin, row_slope), (origin, slope) = self._around
+        return (2 * logs - row_origin[i] - origin[j]) / (row_slope[i] + slope[j])
+
+
+def _floor(distances: np.ndarray) -> float:
+    """Below which a distance is rounding error."""
+    return 1e-4 * float(np.median(np.abs(distances))) + 1e-12
+
+
+def _surroundings(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From the sorted log distances of each row's nearest: the log distance within which chance
+    puts one stranger, and its slope in the log of that number.
+    """
+    used = slice(min(2, logs.shape[1] - 1), None)  # before them, the partner and a near copy
+    # The expected log count at each rank, if half of the rows have a partner before them.
+    counts = digamma(np.arange(logs.shape[1]) + 0.5)[used]
+    centred, slope = counts - counts.mean(), np.ones(len(logs))
+    if len(counts) > 1:
+        slope = logs[:, used] @ centred / (centred @ centred)
+        slope = (slope + slope.mean()) / 2 + 1e-6  # one row's estimate is noisy
+    return logs[:, used].mean(1) - slope * counts.mean(), slope
+
+
+def log_odds(
+    rarities: scipy.sparse.csr_array,
+    expected: np.ndarray,
+    given: np.ndarray,
+    counts: tuple[np.ndarray, np.ndarray],
+    leverage: float,
+) -> np.ndarray:
+    """Of the listed pairs, from the partners `expected` in each, and whether it is `given`.
+
+    `leverage` is the mean weight of a row in the whitening of its own side.
+    """
+    (values, i, j), (a, b) = entries(rarities), counts
+    m, n, width = a.sum(), b.sum(), _BINS[1] - _BINS[0]
+    places = np.arcsinh(values).clip(_BINS[0], _BINS[-1])
+    bins = np.rint((places - _BINS[0]) / width).astype(int)
+
+    def density(weights: np.ndarray) -> np.ndarray:
+        return gaussian_filter1d(np.bincount(bins, weights, len(_BINS)), 2) / width
+
+    # Only the given pairs were not chosen for being near, so they get up to half of the say.
+    matched, known = expected.sum() + 1e-9, expected[given].sum() + 1e-9
+    say = known / (known + 5) / 2
+    partners = (1 - say) * density(expected) + say * matched / known * density(expected * given)
+    by_row = np.bincount(i, expected, len(a))[i] * b[j] - expected
+    by_column = np.bincount(j, expected, len(b))[j] * a[i] - expected
+    decoys = density(m * by_row + n * by_column) / (2 * matched)
+    chance = np.exp(1 + _THINNING * np.minimum(np.sinh(_BINS) - 1, 0)) * np.cosh(_BINS)
+    # Whitening parts two near copies in one table. So decoys miss those between the tables, and
+    # few decoys miss anything rare.
+    unseen = _NEAR_COPIES * leverage * max(1 - matched / min(m, n), 0) + 8 / (matched + 1)
+    tail = unseen * 1.5 * np.exp(1.5 * _BINS.clip(None, 0))
+    strangers = np.maximum(decoys, np.sqrt(m * n) * chance) + np.sqrt(m * n) * tail
+    ratios = isotonic_regression((partners + 0.1) / strangers, weights=strangers, increasing=False)
+    odds = np.interp(places, _BINS, np.log(ratios.x))
+    tilt = (values.clip(-50) + 1) / 50  # so that the nearer pair wins a tie
+    return odds + np.log(m * n / matched) + prior_log_odds(matched, m, n) - tilt
