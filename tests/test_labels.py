@@ -182,7 +182,9 @@ def test_other_indices_stay_positional(fitted):
     with pytest.warns(UserWarning, match="by position.*lacks 124"):
         assert_allclose(fitted.inverse_transform_labels(pd.Series(D.yt, TARGET - 1)), expected)
     y = pd.Series(Y, np.arange(120)[::-1])
-    assert_array_equal(kpg.KeypointClassifier().fit(pd.DataFrame(D.Xt), y).transduction_, D.yt)
+    assert_array_equal(kpg.KeypointClassifier().fit(D.Xt, y).transduction_, D.yt)
+    with pytest.warns(UserWarning, match="by position.*default"):
+        assert_array_equal(kpg.KeypointClassifier().fit(pd.DataFrame(D.Xt), y).transduction_, D.yt)
 
 
 @pytest.mark.parametrize("X", [networkx.grid_2d_graph(12, 10), dict(enumerate(D.Xs)), {1.0, 2.0}])
