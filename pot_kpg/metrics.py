@@ -13,7 +13,7 @@ from .base._arrays import read_finite, read_points, to_host
 from .base._backends import Array
 from .base._indices import slices
 from .base._labels import Labels, read_labels
-from .base._names import Names, aligned, aligned_features, feature_names, row_names
+from .base._names import Names, aligned, aligned_features, feature_names, named, row_names
 from .base._pairs import read_pairs
 from .base._scalars import read_count
 from .base._threads import GLOBAL_STATE, ignoring
@@ -53,7 +53,7 @@ def matching_accuracy(P: Array, Xt: Array, ys: Array, yt: Array) -> float:
     points = read_finite("Xt", aligned("Xt", Xt, names[1]))
     images = to_host("P", barycentres(*operands(plan, "Xt", points)))
     source = _read_truth("ys", ys, len(images), names[0])
-    target = _read_truth("yt", yt, len(points), names[1] or row_names(Xt))
+    target = _read_truth("yt", yt, len(points), named(names[1]) or row_names(Xt) or names[1])
     moved, centre = ~np.isnan(images).any(1), points.mean(0)
     if not moved.any():
         raise ValueError("P moves no mass, so it has no accuracy.")

@@ -1,15 +1,17 @@
 """Readers of arrays. An error says what came, what was expected, and how to mend it."""
 
 import math
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
+from contextlib import contextmanager
 
 import numpy as np
 import scipy.sparse
 from sklearn.utils import check_array
 
 from ._backends import NUMPY, Array, backend_of, cast, float_bits, is_tensor, is_traced
+from ._errors import warn
 from ._limits import require_dense_copy
-from ._names import Names, aligned, is_anndata
+from ._names import Names, aligned, feature_names, is_anndata, is_pandas
 from ._sparse import dense_tensor, is_sparse, stored_entries
 from ._threads import GLOBAL_STATE
 
@@ -19,11 +21,13 @@ def to_host(name: str, array: Array) -> np.ndarray:
     _refuse_unless_table(name, array)
     if is_sparse(array):
         require_dense_copy(name, array.shape)
+        if len(array.shape) == 2 and min(array.shape):
+            return read_sparse(name, array).toarray()
         return (
             array.toarray() if scipy.sparse.issparse(array) else to_host(name, dense_tensor(array))
         )
     if is_tensor(array):
-        array = _from_tensor(name, array)
+        array = from_tensor(name, array)
     try:
         host = np.asarray(array)
         if host.dtype == object and array is not None:
@@ -44,6 +48,10 @@ def _refuse_unless_table(name: str, array: Array) -> None:
     """NumPy would read a graph as the list of its nodes, and a masked array without its mask."""
     if np.ma.is_masked(array):
         raise ValueError(f"{name} has masked entries, whose meaning is unclear. Fill them first.")
+    if isinstance(array, list | tuple) and any(
+        isinstance(row, np.ma.MaskedArray) and np.ma.is_masked(row) for row in array
+    ):
+        warn(f"{name} is a list with masked entries, whose masks are ignored. Fill them first.")
     if hasattr(type(array), "is_directed"):
         raise ValueError(
             f"{name} is a graph, and not a table of numbers. Pass its adjacency matrix as a "
@@ -55,13 +63,39 @@ def _refuse_unless_table(name: str, array: Array) -> None:
         )
     if is_anndata(array):
         raise ValueError(f"{name} holds several tables. Pass one, such as {name}.X.")
+    if hasattr(type(array), "to_memory") and hasattr(array, "format"):
+        raise ValueError(f"{name} is a sparse matrix in a file. Pass {name}.to_memory().")
+    if hasattr(type(array), "compute") and scipy.sparse.issparse(getattr(array, "_meta", None)):
+        raise ValueError(f"{name} is a Dask array with sparse chunks. Pass {name}.compute().")
 
 
-def _from_tensor(name: str, tensor: Array) -> np.ndarray:
+def is_frame(table: Array) -> bool:
+    """Whether it is a table of pandas, Polars or Arrow."""
+    return hasattr(type(table), "columns") and feature_names(table) is not None
+
+
+@contextmanager
+def advice_for_frames(table: Array) -> Iterator[None]:
+    """Add the remedy to an error about what a frame holds."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        if isinstance(error, MemoryError) or not is_frame(table) or not min(table.shape):
+            raise
+        raise ValueError(
+            f"{error}\nTo turn strings, dates and missing values into numbers, use scikit-learn's "
+            'ColumnTransformer: see "Frames with strings, dates or gaps" in docs/errors.md.'
+        ) from error
+
+
+def from_tensor(name: str, tensor: Array) -> np.ndarray:
     nx = backend_of(tensor)
     tensor = nx.detach(tensor)
-    try:  # NumPy has no bfloat16
-        return nx.to_numpy(cast(tensor, np.float32) if float_bits(tensor) == 16 else tensor)
+    if getattr(tensor, "is_quantized", False):
+        tensor = tensor.dequantize()
+    narrow = float_bits(tensor) == 16 or "float8" in str(tensor.dtype)
+    try:  # NumPy has no bfloat16 and no float8
+        return nx.to_numpy(cast(tensor, np.float32) if narrow else tensor)
     except (RuntimeError, TypeError) as error:
         raise ValueError(
             f"{name} has no concrete values, as under torch.func, jax.jit or jax.vmap, and the "
@@ -91,9 +125,11 @@ def check_shape(name: str, got: tuple[int, ...], shape: tuple[int, int] | None =
 
 
 def read_finite(name: str, array: Array, shape: tuple[int, int] | None = None) -> np.ndarray:
-    matrix = as_float64(name, read_matrix(name, array, shape))
-    if not np.isfinite([matrix.min(), matrix.max()]).all():
-        refuse_entries(name, matrix, ~np.isfinite(matrix), "finite numbers")
+    with advice_for_frames(array):
+        matrix = as_float64(name, to_host(name, array))
+        if matrix.size and matrix.ndim == 2 and not np.isfinite([matrix.min(), matrix.max()]).all():
+            refuse_entries(name, matrix, ~np.isfinite(matrix), "finite numbers")
+    check_shape(name, matrix.shape, shape)
     return matrix
 
 
@@ -106,8 +142,15 @@ def read_points(name: str, X: Array) -> Array:
         X = read_sparse(name, X)
     elif is_tensor(X):
         X = to_host(name, X)
-    with GLOBAL_STATE:
-        return check_array(X, accept_sparse="csr", dtype=np.float64, input_name=name)
+    elif is_pandas(X) and X.ndim == 2 and X.columns.has_duplicates:  # scikit-learn refuses those
+        X = X.set_axis(range(X.shape[1]), axis=1)
+    with advice_for_frames(X), GLOBAL_STATE:
+        try:
+            return check_array(X, accept_sparse="csr", dtype=np.float64, input_name=name)
+        except (TypeError, ValueError) as error:
+            if name in str(error) or (isinstance(error, TypeError) and not is_frame(X)):
+                raise
+            raise ValueError(f"{name} must be a table of numbers: {error}") from error
 
 
 def read_sparse(name: str, matrix: Array) -> scipy.sparse.csr_array:
@@ -116,9 +159,13 @@ def read_sparse(name: str, matrix: Array) -> scipy.sparse.csr_array:
     if not scipy.sparse.issparse(matrix):
         values, indices = (to_host(name, part) for part in stored_entries(matrix))
         matrix = scipy.sparse.coo_array((values, tuple(indices)), tuple(matrix.shape))
-    copy = scipy.sparse.csr_array(matrix.copy())
+    copy = matrix.copy()
+    if matrix.dtype.kind in "iuf" and not getattr(copy, "has_canonical_format", True):
+        # Repeated entries add up, which wraps or rounds in a narrow dtype. So does `astype`.
+        copy.data = copy.data.astype(np.dtype(f"{matrix.dtype.kind}8"), copy=False)
+    copy = scipy.sparse.csr_array(copy)
     copy.sum_duplicates()
-    return copy
+    return copy.astype(matrix.dtype, copy=False) if copy.nnz == matrix.nnz else copy
 
 
 def has_missing_entries(name: str, matrix: Array, diagonal: bool = True) -> bool:

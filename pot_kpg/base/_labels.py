@@ -1,6 +1,5 @@
 """The reader of labels: of any type, with marks for the unlabelled rows."""
 
-from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,15 +7,14 @@ import numpy as np
 from sklearn.utils.validation import column_or_1d
 
 from ._arrays import as_float64, refuse_entries, to_host
-from ._backends import Array, is_tensor
+from ._backends import Array
 from ._errors import warn
 from ._limits import require_memory
-from ._names import Names, aligned, is_anndata
+from ._names import Names, aligned, is_anndata, is_whole, table_of
 from ._sparse import is_sparse
 from ._threads import GLOBAL_STATE
+from ._values import MISSING, as_array, narrowed
 
-# NumPy turns NaN among strings into a string, and pandas has marks of its own.
-_MISSING = ("nan", "<NA>", "NaT")
 # How files and people write "no label", in lower case. Each may also be a class, so it only warns.
 _BLANKS = ("", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "none", "null")
 _WRAPPED = tuple(2**bits - 1 for bits in (8, 16, 32, 64))  # -1 as an unsigned integer
@@ -80,12 +78,12 @@ def read_labels(
         raise ValueError(f"{name} must have one label for each of the {size} rows, got {len(y)}.")
     texts = np.array([_text(label) for label in y], dtype=object)
     marked = np.isin(texts, () if unknown is None else (_text(unknown), f"{unknown}.0"))
-    labelled = ~(marked | np.isin(texts, _MISSING))
+    labelled = ~(marked | np.isin(texts, MISSING))
     values = y[labelled]
     if values.dtype == object:
         if len({isinstance(label, str) for label in values}) > 1:
             raise ValueError(f"{name} mixes strings and numbers. Use one type of label.")
-        values = np.array(values.tolist())
+        values = _classes(values)
     if values.dtype.kind == "f" and not (np.isfinite(values) & (values == values.round())).all():
         raise ValueError(
             f"Unknown label type: {name} holds continuous values, but classes are expected. Use "
@@ -108,10 +106,13 @@ def shared_codes(sides: list[Labels]) -> tuple[list[np.ndarray], np.ndarray]:
         raise ValueError(
             f"One of {first} and {second} holds strings and the other numbers. Use one type."
         )
-    classes = np.unique(np.concatenate(given or [np.empty(0)]))
+    joined = np.concatenate(given or [np.empty(0)])
+    if joined.dtype.kind == "f" and len(joined):  # as of int64 beside floats or uint64
+        joined = _classes(np.concatenate([values.astype(object) for values in given]))
+    classes = np.unique(joined)
     codes = [np.full(len(side.labelled), -1) for side in sides]
     for code, side in zip(codes, sides, strict=True):
-        code[side.labelled] = np.searchsorted(classes, side.values)
+        code[side.labelled] = np.searchsorted(classes, side.values.astype(classes.dtype))
     return codes, classes
 
 
@@ -128,8 +129,9 @@ def read_classes(
 def read_values(name: str, values: Array, size: int, names: Names = None) -> np.ndarray:
     """A vector or a matrix of measurements in float64, with NaN where one is missing."""
     values = aligned(name, values, names)
-    if not is_sparse(values) and (held := _as_array(name, values)).dtype == object:
-        values = np.frompyfunc(lambda x: np.nan if _text(x) in _MISSING else x, 1, 1)(held)
+    values = values if is_anndata(values) else table_of(name, values)
+    if not is_sparse(values) and (held := as_array(name, values)).dtype == object:
+        values = np.frompyfunc(lambda x: np.nan if _text(x) in MISSING else x, 1, 1)(held)
     values = as_float64(name, to_host(name, values))
     if values.ndim not in (1, 2) or len(values) != size:
         raise ValueError(
@@ -139,23 +141,14 @@ def read_values(name: str, values: Array, size: int, names: Names = None) -> np.
     return values
 
 
-def is_missing(values: np.ndarray) -> np.ndarray:
-    """Where an array holds None, NaN or one of pandas' marks."""
-    if values.dtype != object:
-        return values != values
-    return (
-        np.frompyfunc(lambda x: not isinstance(x, str) and _text(x) in _MISSING, 1, 1)(values) > 0
-    )
-
-
 def is_continuous(name: str, values: Array) -> bool:
     """Whether values are measurements and not classes: a matrix, or a column with fractions."""
     if is_sparse(values):
         return True
-    held = _as_array(name, values)
+    held = as_array(name, values)
     if held.ndim == 2 and held.shape[1] > 1:
         return True
-    known = np.array([x for x in held.ravel() if _text(x) not in _MISSING])
+    known = np.array([x for x in held.ravel() if _text(x) not in MISSING])
     if known.dtype.kind not in "iuf" or "categor" in str(getattr(values, "dtype", "")).lower():
         return False
     if known.dtype.kind == "f" and not (np.isfinite(known) & (known == known.round())).all():
@@ -169,19 +162,18 @@ def is_continuous(name: str, values: Array) -> bool:
     return False
 
 
-def _as_array(name: str, y: Array) -> np.ndarray:
-    """With None for masked entries. A list's items keep their types."""
-    if is_tensor(y) or is_sparse(y) or is_anndata(y) or isinstance(y, Mapping | Set):
-        return to_host(name, y)
-    if np.ma.is_masked(y):
-        return np.array(y.tolist(), dtype=object)
-    return np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
+def _classes(labels: np.ndarray) -> np.ndarray:
+    """Objects in one dtype. Whole numbers that floats would round stay integers."""
+    typed = np.array(labels.tolist())
+    if typed.dtype.kind == "f" and narrowed(labels).dtype == object and all(map(is_whole, labels)):
+        return narrowed(np.array([int(label) for label in labels], dtype=object))
+    return typed
 
 
 def _read_column(name: str, y: Array) -> np.ndarray:
     if y is None or isinstance(y, str):
         raise ValueError(f"{name} should be a 1d array of labels, got {y!r}.")
-    y = _as_array(name, y)
+    y = as_array(name, y)
     if y.dtype.kind == "c" or y.ndim != 1:
         with GLOBAL_STATE:
             return column_or_1d(y, warn=True, input_name=name)

@@ -16,15 +16,20 @@ def dense_tensor(array: Array) -> Array:
     """A tensor in the dense layout, with its gradient."""
     if not is_sparse(array):
         return array
-    return array.to_dense() if _is_torch_sparse(array) else array.todense()
+    if not _is_torch_sparse(array):
+        return array.todense()
+    # Repeated entries add up, which wraps or stalls in a narrow dtype.
+    if array.is_floating_point() and array.element_size() < 4:
+        return array.float().to_dense().to(array.dtype)
+    return (array.long() if "int" in str(array.dtype) else array).to_dense()
 
 
 def stored_entries(tensor: Array) -> tuple[Array, Array]:
-    """The values of a sparse tensor, and their indices with a row for each axis."""
+    """The values of a sparse tensor, and their indices, which may repeat, with a row an axis."""
     if _is_torch_sparse(tensor):
         tensor = tensor.detach()
         tensor = tensor.to_dense().to_sparse() if tensor.dense_dim() else tensor.to_sparse_coo()
-        return tensor.coalesce().values(), tensor.coalesce().indices()
+        return tensor._values(), tensor._indices()  # `coalesce` would add in a narrow dtype
     tensor = tensor.to_bcoo() if hasattr(tensor, "to_bcoo") else tensor
     tensor = tensor.update_layout(n_batch=0, n_dense=0)
     stored = (tensor.indices < np.array(tensor.shape)).all(1)  # JAX pads with indices past the end

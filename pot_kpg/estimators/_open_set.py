@@ -8,6 +8,7 @@ import numpy as np
 from ..base._backends import Array
 from ..base._errors import warn
 from ..base._scalars import read_choice, read_fraction
+from ..base._values import narrowed
 from ..geometry._neighbours import NeighbourGraph
 from ._carried import carry_labels
 from ._propagation import class_logits, probabilities
@@ -158,7 +159,7 @@ class OpenSetKeypointClassifier(_Transductive):
                 f"unknown_label must be a new label of the same type as the classes "
                 f'{classes.tolist()}, got {label!r}. Among strings, pass unknown_label="unknown".'
             )
-        return np.array([*classes.tolist(), label])
+        return narrowed(np.array([*classes.tolist(), label], dtype=object))
 
 
 def _by_mass(graph: NeighbourGraph, received: np.ndarray) -> np.ndarray:

@@ -101,7 +101,11 @@ class _Transductive(Stored, ClassifierMixin, BaseEstimator):
         )
         if not labelled.any():
             raise ValueError("y has no labelled row to score. Use folds that each hold some.")
-        weights = None if sample_weight is None else np.asarray(sample_weight)[labelled]
+        if np.ma.is_masked(sample_weight):
+            sample_weight = sample_weight.filled(0)
+        weights = (
+            None if sample_weight is None else to_host("sample_weight", sample_weight)[labelled]
+        )
         return float(np.average(predicted[labelled] == labels.values, weights=weights))
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -14,7 +14,7 @@ from ..base._backends import Array
 from ..base._errors import warn
 from ..base._labels import is_continuous, read_classes, read_labels, read_values
 from ..base._limits import require_dense
-from ..base._names import Names
+from ..base._names import Names, feature_names
 from ..base._pairs import read_pairs
 from ..base._stored import Stored
 from ..geometry._neighbours import NeighbourGraph
@@ -332,7 +332,7 @@ for _name, _first in {
 
 
 def _columns(X: Array) -> list:
-    return list(getattr(X, "column_names", getattr(X, "columns", [])))
+    return list(feature_names(X) or ())
 
 
 def _images(plan: Any, name: str, others: Array, graph: NeighbourGraph, rows: Array) -> np.ndarray:

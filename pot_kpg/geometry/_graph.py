@@ -9,7 +9,7 @@ from scipy.stats import rankdata
 
 from ..base._arrays import read_matrix, read_sparse
 from ..base._entries import entries, listed, with_values
-from ..base._names import aligned, row_names
+from ..base._names import aligned, is_anndata, row_names, table_of
 from ..base._sparse import is_sparse
 from ..base._stored import Stored
 from ._geometry import Geometry
@@ -44,6 +44,8 @@ class Graph(Stored):
             adjacency = (
                 networkx.to_scipy_sparse_array(adjacency, dtype=float) if self._names else [[]]
             )
+        if not is_anndata(adjacency):
+            adjacency = table_of("adjacency", adjacency)
         if not is_sparse(adjacency):
             dense = read_matrix("adjacency", aligned("adjacency", adjacency, None, self._names))
             adjacency = scipy.sparse.csr_array(

@@ -24,6 +24,7 @@ _DEBRIS = 0.02  # of the area: a smaller body is held by its neighbour, and gets
 _LOOSE = 1e-3  # the stiffness between larger bodies, which must not bend each other's modes
 _FLAT_SIGNATURE = 0.01  # the variance below which a signature fades, as on a sphere it is noise
 _SIGNATURE_TIMES = (0.005, 0.02, 0.08)  # at unit area: from a hand to a limb
+_FAR = 1e6  # times the size of the mesh: farther vertices would cost their distances all digits
 _BRACKET_TIME = 0.006  # of the diffusion that smooths a bracket
 
 
@@ -67,7 +68,9 @@ class Mesh(Stored):
         return f"Mesh({len(self._vertices):,} vertices, {len(self._faces):,} faces)"
 
     def _in_safe_units(self) -> np.ndarray:
-        return safe_units(self._vertices[np.unique(self._faces)])(self._vertices)
+        with np.errstate(over="ignore"):  # an unused vertex may hold any placeholder
+            vertices = safe_units(self._vertices[np.unique(self._faces)])(self._vertices)
+        return vertices.clip(-_FAR, _FAR)
 
 
 class Surface(Geometry):

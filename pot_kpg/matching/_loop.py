@@ -30,6 +30,10 @@ def grow(
     """The findings, and the trust in each given pair."""
     kind.require_room(source, target, evidence)
     evidence = evidence.on_nodes(kind.nodes(source), kind.nodes(target))
+    if evidence.common is not None:
+        evidence = replace(
+            evidence, common=(_filled(evidence.common[0]), _filled(evidence.common[1]))
+        )
     pairs, aligner = evidence.pairs, kind(source, target, evidence, rng)
     if (findings := aligner.shortcut()) is not None:
         report("the target is an exact copy of the source")
@@ -49,6 +53,13 @@ def grow(
     findings = aligner.conclude(run, trust, partial(refine, aligner, report))
     # A match that has failed cannot vouch for the pairs that it was made to fit.
     return findings, np.minimum(trust, TRUSTED) if findings.failure else trust
+
+
+def _filled(F: np.ndarray) -> np.ndarray:
+    """A missing value becomes its column's mean. A sparse table has none."""
+    if scipy.sparse.issparse(F) or not np.isnan(F).any():
+        return F
+    return np.where(np.isnan(F), np.nanmean(F, axis=0), F)
 
 
 def refine(

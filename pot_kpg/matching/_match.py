@@ -15,10 +15,10 @@ from ..geometry._points import Points
 from ..geometry._reading import read_domain
 from ..problem._options import Options
 from ._aligner import Aligner
-from ._evidence import read_evidence
 from ._loop import grow
 from ._matching import Matching
 from ._meshes import MeshAligner
+from ._reading import read_evidence
 from .graphs._aligner import GraphAligner
 from .points._aligner import PointAligner
 
@@ -60,7 +60,8 @@ def match(
     labels : (array-like, array-like), optional
         The classes of the two sides' items, with -1 for none, in place of K or beside it.
     common : (array-like, array-like), optional
-        Features that both sides share, however weak, such as node attributes.
+        Features that both sides share, however weak, such as node attributes. Like `labels`, they
+        may be dicts or cover some items, and have missing values. Named columns go by name.
     exclude : pairs, or a dict of them
         Pairs that are known to be wrong.
     by : {"name", "position"}, optional

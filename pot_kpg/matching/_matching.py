@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ..base._arrays import to_host
 from ..base._backends import Array
 from ..base._entries import listed
-from ..base._labels import is_missing, read_classes, read_values
+from ..base._labels import read_classes, read_values
 from ..base._limits import require_dense, require_memory
-from ..base._names import Names, aligned, by_name, is_anndata, like_pandas
+from ..base._names import Names, aligned, by_name, like_pandas
 from ..base._scalars import read_count, read_number
 from ..base._stored import Stored
 from ._embedding import embed_links, embed_points
 from ._evidence import TRUSTED
+from ._exclusion import allowed_mass, without_excluded
 from ._ranking import MOST_CANDIDATES, ranked_candidates
 from ._side import Side
 from ._suggest import suggestions
 from ._table import assigned, table
-from ._transfer import class_probabilities, likeliest_items, mean_values
+from ._transfer import class_probabilities, copied_values, likeliest_items, mean_values
 
 _CONFIDENT = 0.9
 _CHOICES = 10  # candidates of an item, among which a one-to-one table chooses
@@ -52,7 +52,8 @@ class Matching(Stored):
     def partner(self) -> np.ndarray:
         """(m,) integers: each source item's likeliest target item, by position.
 
-        A given pair that is trusted is returned as given.
+        A given pair that is trusted is returned as given, and an excluded one never. It is -1 for
+        an item whose pairs are all excluded.
         """
         return self._best[0][:, 0].copy()
 
@@ -98,7 +99,7 @@ class Matching(Stored):
         i, j = self._excluded.T
         plan = source.members().T @ self._plan.astype(np.float64) @ target.members()
         plan = scipy.sparse.csr_array(plan - plan * listed(1, i, j, plan.shape).sign())
-        return plan / plan.sum()
+        return plan / (plan.sum() or 1)
 
     @property
     def T(self) -> "Matching":
@@ -138,8 +139,8 @@ class Matching(Stored):
         Parameters
         ----------
         values : array-like, shape (m,) or (m, k)
-            NaN is skipped. A dict, a Series or a frame is aligned by the names, but pandas' default
-            index goes by position. For classes, use :meth:`transfer_labels`.
+            NaN and masked entries are skipped. A dict, a Series or a frame is aligned by the names,
+            but pandas' default index goes by position. For classes, use :meth:`transfer_labels`.
         nearest : bool
             Copy each target item's value from its likeliest partner, in the values' own dtype.
             Otherwise it is a mean under the plan, as a float.
@@ -152,9 +153,11 @@ class Matching(Stored):
         source, target = self._sides
         values = by_name("values", values, source.names, len(source))
         if nearest:
-            return self._copied(aligned("values", values, source.names))
+            return copied_values(
+                aligned("values", values, source.names), self._nearest, target.names
+            )
         numbers = read_values("values", values, len(source), source.names)
-        means = mean_values(self._plan, source, target, numbers.reshape(len(source), -1))
+        means = mean_values(*self._allowed(), self._excluded, numbers.reshape(len(source), -1))
         return like_pandas(values, means.reshape(-1, *numbers.shape[1:]), target.names)
 
     def transfer_labels(self, ys: Array) -> tuple[Any, Any]:
@@ -177,7 +180,7 @@ class Matching(Stored):
         source, target = self._sides
         ys = by_name("ys", ys, source.names, len(source))
         Y, classes = read_classes("ys", ys, len(source), source.names)
-        probabilities = class_probabilities(self._plan, source, target, Y)
+        probabilities = class_probabilities(*self._allowed(), Y)
         best, confidence = probabilities.argmax(1), probabilities.max(1)
         if not self.reliable:
             confidence = np.minimum(confidence, (Y.sum(0) / Y.sum())[best])
@@ -208,8 +211,7 @@ class Matching(Stored):
         b : ndarray, shape (e,)
             ``X @ W + b`` is the map. They hold none of the data, so they can be handed on.
         """
-        weights = self._source.present[self._source.node_of]
-        return self._map("affine_map").affine(self.partner, weights)
+        return self._map("affine_map").affine(self.partner, self._present() * (self.partner >= 0))
 
     def embed(self, n_components: int = 20) -> tuple[np.ndarray, np.ndarray]:
         """Both sides in one space, for a neighbour search, UMAP or AnnData's ``obsm``.
@@ -230,9 +232,10 @@ class Matching(Stored):
         count = read_count("n_components", n_components)
         shape = len(self._source) + len(self._target), count
         require_dense("embed", shape, 8, "Lower n_components.")
+        plan = allowed_mass(self._plan, *self._sides, self._excluded)
         if self._maps:
-            return embed_points(self._plan, self._sides, self._maps, count)
-        return embed_links(self._plan, self._sides, count)
+            return embed_points(plan, self._sides, self._maps, count)
+        return embed_links(plan, self._sides, count)
 
     def to_frame(self, top: int = 1, one_to_one: bool = False) -> Any:
         """The partners as a pandas table, by name and in the source's order.
@@ -256,7 +259,7 @@ class Matching(Stored):
         indices, probabilities = self.candidates(_CHOICES if one_to_one else top)
         kept = indices >= 0
         if one_to_one:
-            kept &= (self._source.present[self._source.node_of] >= 0.5)[:, None]
+            kept &= (self._present() >= 0.5)[:, None]
             kept[self._given().nonzero()[0], 0] = True
             kept = assigned(indices, probabilities, kept, len(self._target))
         return table(
@@ -335,22 +338,28 @@ class Matching(Stored):
             )
         return self._maps[0]
 
-    def _copied(self, values: Array) -> Any:
-        numeric = scipy.sparse.issparse(values) or is_anndata(values)
-        held = to_host("values", values) if numeric else np.asarray(values)
-        if held.ndim not in (1, 2) or len(held) != len(self._source):
+    def _allowed(self) -> tuple[scipy.sparse.csr_array, Side, Side]:
+        return without_excluded(self._plan, *self._sides, self._excluded)
+
+    def _present(self) -> np.ndarray:
+        """For each source item, the probability that it has a counterpart that is not excluded."""
+        source = self._allowed()[1]
+        return source.present[source.node_of]
+
+    def _nearest(self, known: np.ndarray) -> np.ndarray:
+        """For each target item and column of a mask, the likeliest source item in it, or -1."""
+        if known.ndim not in (1, 2) or len(known) != len(self._source):
             raise ValueError(
                 f"values must hold values for each of the {len(self._source)} rows, got shape "
-                f"{held.shape}."
+                f"{known.shape}."
             )
-        columns, partner = held.reshape(len(held), -1), self.T.partner
-        copied = columns[partner]
-        for column in np.flatnonzero((missing := is_missing(columns)).any(0)):
-            others = likeliest_items(self._plan, *self._sides, ~missing[:, column])
-            gaps = missing[partner, column] & (others >= 0)
-            copied[gaps, column] = columns[others[gaps], column]
-        copied = copied.reshape(-1, *held.shape[1:])
-        return like_pandas(values, copied, self._target.names, same_dtype=True)
+        known, partner, allowed = known.reshape(len(known), -1), self.T.partner, self._allowed()
+        rows = np.repeat(partner[:, None], known.shape[1], axis=1)
+        for column in np.flatnonzero(~known.all(0)):
+            others = likeliest_items(*allowed, self._excluded, known[:, column])
+            gaps = ~known[partner, column] & (others >= 0)
+            rows[gaps, column] = others[gaps]
+        return rows
 
 
 def _read_rank(name: str, value: Any) -> int:

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
+from ..base._names import as_index
 from ._side import Side
 
 
@@ -19,8 +20,7 @@ def table(
     import pandas
 
     source, target = (
-        rows if side.names is None else pandas.Series(side.names).take(rows).to_numpy()
-        for side, rows in zip(sides, (i, j), strict=True)
+        as_index(side.names, len(side)).take(rows) for side, rows in zip(sides, (i, j), strict=True)
     )
     given = np.isin(i * len(sides[1]) + j, pairs[:, 0] * len(sides[1]) + pairs[:, 1])
     return pandas.DataFrame(

@@ -9,7 +9,7 @@ from ot.utils import OTResult
 from ..base._arrays import read_finite, read_sparse, refuse_entries, to_host
 from ..base._backends import Array, Output, is_tensor
 from ..base._compiling import not_compiled
-from ..base._names import Names, aligned, column_names, row_names
+from ..base._names import Names, aligned, feature_names, row_names
 from ..base._sparse import dense_tensor
 from ..plans._barycentres import barycentres
 from ..plans._lazy import LazyPlan
@@ -60,7 +60,7 @@ def barycentric_map(P: Array, X: Array, *, inverse: bool = False) -> Array:
 
 def read_any_plan(P: Array, dense: bool = False) -> tuple[Any, Array, tuple[Names, Names]]:
     """A plan in float64 that takes ``@``, an array of its dtype, and the names of its two sides."""
-    names, like = (row_names(P), column_names(P)), P
+    names, like = (row_names(P), feature_names(P)), P
     if isinstance(P, OTResult):
         names, lazy = getattr(P, "_names", (None, None)), isinstance(P.lazy_plan, LazyPlan)
         P, like = (P.lazy_plan, P.potential_a) if lazy else (P.plan, P.plan)

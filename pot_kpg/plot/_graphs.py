@@ -12,7 +12,7 @@ from sklearn.manifold import smacof
 
 from ..base._entries import with_narrow_indices
 from ..base._indices import spread
-from ..base._names import Names
+from ..base._names import Names, named
 from ..base._threads import GLOBAL_STATE
 from ..geometry._graph import Graph
 from ..plans._barycentres import barycentres
@@ -30,7 +30,7 @@ def read_graphs(source: Any, target: Any, fitted: tuple[Names, Names]) -> tuple[
     """The adjacencies, and the nodes' names."""
     graphs = [given if isinstance(given, Graph) else Graph(given) for given in (source, target)]
     for name, graph, names in zip(("Xs", "Xt"), graphs, fitted, strict=True):
-        if names and graph._names and list(names) != list(graph._names):
+        if named(names) and named(graph._names) and names != graph._names:
             raise ValueError(f"{name} has other nodes than P, or in another order. Pass P's graph.")
     return [g._adjacency for g in graphs], tuple(g._names for g in graphs)
 

@@ -9,7 +9,7 @@ from ot.utils import OTResult
 from ..base._arrays import read_matrix, read_sparse, refuse_entries
 from ..base._backends import Array
 from ..base._labels import read_labels, shared_codes
-from ..base._names import Names, column_names, row_names
+from ..base._names import Names, by_name, feature_names, row_names
 from ..base._pairs import Pairs, read_pairs
 from ..base._sparse import is_sparse
 from ..matching._matching import Matching
@@ -52,7 +52,7 @@ def read_class_codes(
 ) -> tuple[list[np.ndarray], list[str]]:
     """For each side, each row's place among the classes of both; and those classes' names."""
     sides = [
-        read_labels(name, [None] * size if y is None else y, size, rows)
+        read_labels(name, by_name(name, [None] * size if y is None else y, rows, size), size, rows)
         for name, y, size, rows in zip(("ys", "yt"), (ys, yt), shape, names, strict=True)
     ]
     codes, classes = shared_codes(sides)
@@ -61,4 +61,4 @@ def read_class_codes(
 
 def names_of(P: Array) -> tuple[Names, Names]:
     """Those of the rows that a result was solved for, or of a frame."""
-    return getattr(P, "_names", None) or (row_names(P), column_names(P))
+    return getattr(P, "_names", None) or (row_names(P), feature_names(P))

@@ -6,7 +6,7 @@ from matplotlib.collections import LineCollection
 
 from ..base._arrays import read_finite
 from ..base._backends import Array
-from ..base._names import aligned, row_names, table_of
+from ..base._names import aligned, named, row_names, table_of
 from ..base._scalars import read_count
 from ..geometry._graph import Graph
 from ..geometry._mesh import Mesh
@@ -79,7 +79,9 @@ def matching(
         (Xs, Xt), side_by_side = layouts(plan, graphs[0]), True
     else:
         Xs, Xt = aligned("Xs", Xs, fitted[0]), aligned("Xt", Xt, fitted[1])
-        names = fitted[0] or row_names(Xs), fitted[1] or row_names(Xt)
+        names = tuple(
+            named(own) or row_names(X) or own for own, X in zip(fitted, (Xs, Xt), strict=True)
+        )
         Xs, Xt = read_finite("Xs", table_of("Xs", Xs)), read_finite("Xt", table_of("Xt", Xt))
         _require_shape(plan, len(Xs), len(Xt))
     i, j = read_keypoints(K, P, plan.shape)
@@ -108,7 +110,7 @@ def matching(
             zorder=2,
         )
         if graphs:
-            draw_graph(ax, points, graphs[side], names[side])
+            draw_graph(ax, points, graphs[side], named(names[side]))
     if apart:  # small discs and triangles look alike
         name_sides(ax, source, target)
     weight = np.clip(4 / np.sqrt(len(i) or 1), 0.4, 1)  # many rings would hide the points

@@ -18,7 +18,7 @@ from ..base._arrays import (
 from ..base._backends import Array, float_bits, is_tensor, is_traced
 from ..base._devices import device_of, fetch, is_torch
 from ..base._limits import AUTOGRAD_COPIES, SOLVER_COPIES, require_dense, require_gromov
-from ..base._names import Names, aligned, column_names, row_names
+from ..base._names import Names, aligned, feature_names, named, row_names
 from ..base._pairs import read_pairs
 from ..base._scalars import read_fraction
 from ..base._sparse import is_sparse
@@ -76,7 +76,7 @@ def read_quadratic(
     if not _on_gpu(C1, C2, G):
         require_gromov(shape, traced=any(map(is_traced, (C1, C2, G))))
     for name, C, size, names in zip(("C1", "C2"), (C1, C2), shape, _names(G), strict=True):
-        names = names or row_names(C)
+        names = named(names) or named(row_names(C)) or names or row_names(C)
         values = _read_in_place(name, aligned(name, C, names, names))
         if values.shape != (size, size):
             raise ValueError(
@@ -178,7 +178,7 @@ def _on_gpu(*arrays: Array) -> bool:
 
 
 def _names(matrix: Array) -> tuple[Names, Names]:
-    return row_names(matrix), column_names(matrix)
+    return row_names(matrix), feature_names(matrix)
 
 
 def _is_binary(matrix: np.ndarray) -> bool:
