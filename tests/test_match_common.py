@@ -98,6 +98,8 @@ def test_a_column_without_values_is_left_out():
         (SOME.rename({"n1": "other"}), "'other', which names no item"),
         (pd.concat([SOME, SOME[-1:]]), "several entries for 'n1'"),
         (None, "must be a table"),
+        ([{1}] * N, "must be a table of numbers"),
+        (anndata.AnnData(X[:5]), "a row for each"),
     ],
 )
 def test_what_cannot_be_read_is_named(given, message):

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pot_kpg as kpg
@@ -135,3 +136,15 @@ def test_a_polars_cost_is_aligned_by_its_header():
     G = pd.DataFrame(np.abs(X[:3]), columns=list("abc"))
     M = pl.DataFrame({name: G[name].to_numpy() for name in "cab"})
     assert kpg.kpg_rl2([], [], M, G, [], alpha=0.5) == kpg.kpg_rl2([], [], G, G, [], alpha=0.5)
+
+
+def test_a_plot_reads_features_and_labels_by_name():
+    source = pd.DataFrame(X, ROWS + 100, list("abc"))
+    found = kpg.match(source, source, K)
+
+    def drawn(target, ys):
+        ax = kpg.plot.matching(found, source, target, ys=ys, ax=Figure().subplots())
+        return [np.c_[dots.get_offsets(), dots.get_facecolors()] for dots in ax.collections[1:]]
+
+    by_name = drawn(source[list("cab")], {str(100 + i): i % 3 for i in range(9)})
+    assert_allclose(by_name, drawn(source, np.where(ROWS < 9, ROWS % 3, -1)))

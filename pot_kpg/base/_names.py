@@ -137,6 +137,9 @@ def _order(
     """
     if own is None or wanted is None or (isinstance(own, range) and isinstance(wanted, range)):
         return None
+    doubtful = isinstance(own, range) or isinstance(wanted, range)
+    if doubtful and not all(in_any_case(canonical(s[0])).isdigit() for s in (own, wanted) if s):
+        return None  # one name that is no position settles it
     if [*map(canonical, own)] == [*map(canonical, wanted)]:
         return None
     places = locate(wanted, own, in_any_case)
@@ -144,7 +147,6 @@ def _order(
     if same_size and (places == np.arange(len(own))).all():
         return None
     complete = found.all() and (part == "index" or len(set(places)) == len(places))
-    doubtful = isinstance(own, range) or isinstance(wanted, range)
     if is_default(own) or is_default(wanted):  # AnnData's are names only beside its own strings
         doubtful |= bool((locate(wanted, own) == ABSENT).all())
     if complete and not doubtful:
@@ -198,6 +200,8 @@ def item_places(name: str, values: Array, rows: Names, size: int) -> np.ndarray 
     own = list(values) if is_dict else named(row_names(values))
     if own is None or not (is_dict or (rows and len(own) < size)):
         return None
+    if not is_dict and is_default(own) and (locate(own, rows or ()) == ABSENT).all():
+        return None  # AnnData's default names, on a table that is merely too short
     places = locate(rows or range(size), own, in_any_case)
     if (places == REPEATED).any():
         repeated = (rows or range(size))[places.argmin()]

@@ -240,9 +240,12 @@ def _with_gaps(name: str, F: Any) -> np.ndarray:
         raise ValueError(f"{name} must be a table with a row for each item, got {reprlib.repr(F)}.")
     held = held[:, None] if held.ndim == 1 else held
     missing = is_missing(held)
-    if not missing.any():
-        return read_points(name, F if is_frame(F) else held)
+    if is_frame(F) and not missing.any():
+        return read_points(name, F)
     held = held.copy()
     held[missing] = 0
     with advice_for_frames(F):
-        return np.where(missing, np.nan, read_points(name, held))
+        try:
+            return np.where(missing, np.nan, read_points(name, held))
+        except TypeError as error:
+            raise ValueError(f"{name} must be a table of numbers: {error}") from error

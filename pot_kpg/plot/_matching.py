@@ -6,7 +6,7 @@ from matplotlib.collections import LineCollection
 
 from ..base._arrays import read_finite
 from ..base._backends import Array
-from ..base._names import aligned, named, row_names, table_of
+from ..base._names import aligned, aligned_features, feature_names, named, row_names, table_of
 from ..base._scalars import read_count
 from ..geometry._graph import Graph
 from ..geometry._mesh import Mesh
@@ -82,7 +82,10 @@ def matching(
         names = tuple(
             named(own) or row_names(X) or own for own, X in zip(fitted, (Xs, Xt), strict=True)
         )
+        headers = feature_names(Xt), feature_names(Xs)
         Xs, Xt = read_finite("Xs", table_of("Xs", Xs)), read_finite("Xt", table_of("Xt", Xt))
+        if Xs.shape[1] == Xt.shape[1] and not side_by_side:
+            Xt = aligned_features("Xt", Xt, *headers)
         _require_shape(plan, len(Xs), len(Xt))
     i, j = read_keypoints(K, P, plan.shape)
     codes, classes = read_class_codes(ys, yt, plan.shape, names)
