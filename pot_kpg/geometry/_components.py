@@ -57,30 +57,17 @@ class Components(Stored):
     def counts(self) -> np.ndarray:
         return np.bincount(self.node_of)
 
-    @property
-    def signal_rank(self) -> int:
-        """How many components stand out from white noise (Gavish and Donoho, 2014); else all."""
-        spreads = np.sqrt(np.mean(self.nodes**2, 0))
-        shape = len(self.nodes), len(self.centre)
-        ratio = min(shape) / max(shape)
-        factor = np.polyval([0.56, -0.95, 1.82, 1.43], ratio)
-        strong = int(np.sum(spreads > factor * np.median(spreads)))
-        return strong if strong > 1 else len(spreads)
-
     def project(self, X: Array) -> np.ndarray:
         if scipy.sparse.issparse(X):
             return X @ self.axes - self.centre @ self.axes
         return (X - self.centre) @ self.axes
 
-    def restore(self, components: np.ndarray) -> np.ndarray:
+    def restore(self, components: np.ndarray, centred: bool = False) -> np.ndarray:
         """Rows in the features, from their components."""
         size = np.abs(self.axes).max()
         axes = self.axes / (size or 1)  # they are orthogonal, and of one length
-        return components @ axes.T / (axes[:, 0] @ axes[:, 0] * size or 1) + self.centre
-
-    def whitened(self, rank: int, power: float = 1.0) -> np.ndarray:
-        nodes = self.nodes[:, :rank]
-        return nodes / np.sqrt(np.mean(nodes**2, 0)).clip(1e-12) ** power
+        rows = components @ axes.T / (axes[:, 0] @ axes[:, 0] * size or 1)
+        return rows if centred else rows + self.centre
 
     def __getstate__(self) -> dict[str, Any]:
         derived = "nodes", "positions", "neighbours"

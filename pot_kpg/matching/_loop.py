@@ -94,6 +94,8 @@ class Matcher:
                     self._report(f"{trial.kind.__name__}: a fold has {tests.nats:.1f} nats")
                     if tests.nats > 2 * SIGNIFICANT and _tells_items_apart(run):
                         return _Trial(trial.kind, tests, list(fold.pairs), [run])
+                if not runs:
+                    continue
                 trial.tests = trial.tests.joined(tests)
                 trial.tested += list(fold.pairs)
                 trial.runs.append(run)
@@ -108,7 +110,8 @@ class Matcher:
             evidence = self._evidence
             if trust is not None:
                 evidence = replace(evidence, pairs=evidence.pairs[trust >= TRUSTED])
-            run = self._search(trial.kind, evidence, coarse)
+            if (run := self._search(trial.kind, evidence, coarse)) is None:
+                continue
             trial.runs.append(run)
             if trial.tests.nats <= SIGNIFICANT and self._rests_on_items(run):
                 # Then no given pair steers it, and leaving one out of the last fit is a fair test.
@@ -121,17 +124,18 @@ class Matcher:
             coarse = coarse or run
         return chosen
 
-    def _search(self, kind: type[Score], evidence: Evidence, coarse: Run | None) -> Run:
+    def _search(self, kind: type[Score], evidence: Evidence, coarse: Run | None) -> Run | None:
         score = kind(*self._sides, evidence, self._rng)
         runs = (refine(score, start, self._report) for start in score.starts(coarse))
-        return max(runs, key=lambda run: run.fit.merit)
+        return max(runs, key=lambda run: run.fit.merit, default=None)
 
     def _rests_on_items(self, run: Run) -> bool:
         """Whether a run's partners stand out far more than they do from shuffled evidence."""
         if not _tells_items_apart(run):
             return False
         evidence = shuffled(run.score.evidence, len(run.score.counts[1]), self._rng)
-        return run.fit.merit > 2 * self._search(type(run.score), evidence, None).fit.merit
+        control = self._search(type(run.score), evidence, None)
+        return control is not None and run.fit.merit > 2 * control.fit.merit
 
     def _trust(self, trial: _Trial) -> np.ndarray:
         """A pair that no fold held out is left out of the best run's last fit."""

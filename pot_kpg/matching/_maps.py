@@ -1,49 +1,69 @@
 """Fitted maps from one side's features to the other's."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from ..base._arrays import read_points, to_host
 from ..base._backends import Array
-from ..base._limits import require_dense, require_memory
+from ..base._indices import spread
+from ..base._limits import require_dense
 from ..base._names import Names, aligned_features, feature_names, table_of
 from ..base._stored import Stored
 from ..costs._candidates import cheapest
 from ..costs._factored import FactoredCost
 from ..geometry._components import Components
-from ._transport import RoundPlan
+from ._linear_maps import fit_linear
 
-_PAIR_WEIGHT = 10  # of a given pair in the fit, against 1 for a row that the plan placed
 _NEIGHBOURS = 10  # whose residuals a row shares
+_SAMPLE = 500  # rows, that show how far residuals carry
 
 
 class FeatureMap(Stored):
-    """A scaled rotation, plus its residuals on the nearest fitted rows (Shepard, 1968).
+    """An affine map between the components, plus its residuals on the nearest fitted rows.
 
-    A rotation keeps the weak axes that tell rows apart, which regression would shrink away.
+    `pairs` are the nodes that are surely partners, and `plan` is soft. `images` may say where all
+    source nodes go. Otherwise only the sure ones have residuals of their own.
     """
 
     def __init__(
-        self, source: Components, target: Components, plan: RoundPlan, columns: Names
+        self,
+        source: Components,
+        target: Components,
+        columns: Names,
+        plan: Any,
+        pairs: np.ndarray,
+        images: np.ndarray | None = None,
     ) -> None:
         self._source, self._target, self._columns = source, target, columns
-        sent, received = plan.marginals
-        images = plan @ target.nodes / np.maximum(sent, 1e-30)[:, None]
-        weights = sent * np.where(plan.pinned.sum(1) > 0, _PAIR_WEIGHT, 1)
-        weights /= weights.sum()
-        centred = source.nodes - weights @ source.nodes
-        U, _, Vt = np.linalg.svd((centred.T * weights) @ images, full_matrices=False)
-        given, wanted = _variance(centred @ U, sent), _variance(target.nodes @ Vt.T, received)
-        self._linear = U @ Vt * np.sqrt(wanted / (given or 1))
-        self._offset = weights @ (images - source.nodes @ self._linear)
-        residuals = images - source.nodes @ self._linear - self._offset
-        # A row that sends next to no mass has no image, and follows the rotation.
-        residuals[sent < 0.01 * sent.mean()] = 0
-        self._residuals = residuals.astype(np.float32)
+        pairs = pairs[np.unique(pairs[:, 0], return_index=True)[1]]
+        X, known = source.nodes, np.arange(len(source.nodes))
+        self._affine, tests = fit_linear(source, target, plan, pairs)
+        self._linear, self._offset = self._affine
+        if images is None:
+            known, images = pairs[:, 0], target.nodes[pairs[:, 1]]
+        residuals = images - X[known] @ self._linear - self._offset
+        self._carry = _carry(X[known], residuals)
+        self._residuals = np.zeros((len(X), images.shape[1]), np.float32)
+        if len(known) < len(X) and self._carry:
+            self._residuals[:] = self._carry * (_shepard(X, X[known])[0] @ residuals)
+        self._residuals[known] = residuals
+        errors = total = 0.0
+        for held, (linear, offset) in tests:
+            others, (i, j) = ~np.isin(known, held[:, 0]), held.T
+            found, fitted = X[i] @ linear + offset, X[known[others]]
+            if self._carry and others.any():
+                rest = images[others] - fitted @ linear - offset
+                found += self._carry * (_shepard(X[i], fitted)[0] @ rest)
+            wanted, unit = to_host("target", target.rows[target.first_rows[j]]), abs(target.axes).max()
+            errors += (((target.restore(found) - wanted) * unit) ** 2).sum()
+            total += (((target.centre - wanted) * unit) ** 2).sum()
+        self.score = float(1 - errors / total) if total else np.nan
 
     def images(self, X: Array) -> np.ndarray:
+        if np.ndim(X) == 1:
+            return self.images(X.to_frame().T if hasattr(X, "to_frame") else _as_row(X))[0]
         columns, features = feature_names(X), len(self._source.centre)
         rows = read_points("X", table_of("X", X))
         if rows.shape[1] != features:
@@ -56,41 +76,47 @@ class FeatureMap(Stored):
         """The source's nodes, and their images among the target's."""
         return self._source.nodes, self._images(self._source.nodes)
 
+    def affine(self) -> tuple[np.ndarray, np.ndarray]:
+        (linear, offset), source, target = self._affine, self._source, self._target
+        require_dense("affine_map", (len(source.centre), len(target.centre)), 2, "Use transform.")
+        W = source.axes @ target.restore(linear, centred=True)
+        return W, target.restore(offset) - source.centre @ W
+
     def _images(self, Z: np.ndarray) -> np.ndarray:
-        nodes, queries = self._source.nodes, np.c_[Z, np.ones(len(Z))]
-        nearest = cheapest(FactoredCost(queries, self._keys), _NEIGHBOURS + 1)[0]
-        # The product that found them cannot resolve a distance of 0.
-        distances = np.column_stack(
-            [np.linalg.norm(Z - nodes[column], axis=1) for column in nearest.T]
-        )
-        closeness = 1 / (distances + 1e-9)
-        least, most = closeness.min(1, keepdims=True), closeness.max(1, keepdims=True)
-        weights = (closeness - least) ** 2  # 0 at the last neighbour, so the map is continuous
-        # In many dimensions no fitted row is much nearer than the others, and residuals are noise.
-        weights *= (1 - least / most) / np.maximum(weights.sum(1, keepdims=True), 1e-300)
-        images = Z @ self._linear + self._offset
-        for weight, column in zip(weights.T, nearest.T, strict=True):
-            images += weight[:, None] * self._residuals[column]
-        return images
-
-    def affine(self, partner: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The least squares fit to the partners, of the rows that have one."""
-        (m, d), e = self._source.rows.shape, len(self._target.centre)
-        require_memory("The affine map", 8 * (4 * m * (d + e) + 2 * d * e), "Use fewer features.")
-        kept = weights >= min(0.5, np.median(weights[weights >= weights.mean()]))
-        X, Y = to_host("X", self._source.rows[kept]), to_host("Y", self._target.rows[partner[kept]])
-        W = np.linalg.lstsq(X - X.mean(0), Y - Y.mean(0), rcond=1e-5)[0]
-        return W, Y.mean(0) - X.mean(0) @ W
-
-    @cached_property
-    def _keys(self) -> np.ndarray:
-        """Their product with ``[z, 1]`` is the squared distance from z, up to z's own norm."""
-        nodes = self._source.nodes
-        return np.c_[-2 * nodes, (nodes**2).sum(1)]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_keys"}
+        weights, nearness = _shepard(Z, self._source.nodes)
+        # A fitted row has its own residual. Further off, they count as far as neighbours share them.
+        shares = nearness + (1 - nearness) * self._carry
+        return Z @ self._linear + self._offset + shares[:, None] * (weights @ self._residuals)
 
 
-def _variance(Z: np.ndarray, weights: np.ndarray) -> float:
-    return float(np.average((Z - np.average(Z, 0, weights)) ** 2, 0, weights).sum())
+def _as_row(x: Array) -> Array:
+    return x.reshape(1, -1) if hasattr(x, "reshape") else [x]
+
+
+def _carry(X: np.ndarray, residuals: np.ndarray) -> float:
+    """The regression of a row's residual on the mean of its neighbours'."""
+    if len(X) <= _NEIGHBOURS:
+        return 0.0
+    rows = np.argsort(X[:, 0], kind="stable")[spread(len(X), _SAMPLE)]
+    around = _shepard(X[rows], X, skipped=1)[0] @ residuals
+    return float(np.clip(np.vdot(around, residuals[rows]) / (np.vdot(around, around) or 1), 0, 1))
+
+
+def _shepard(
+    Z: np.ndarray, nodes: np.ndarray, skipped: int = 0
+) -> tuple[scipy.sparse.csr_array, np.ndarray]:
+    """Each row's weights on its nearest nodes (Shepard, 1968), and how much the nearest stands out.
+
+    The weights fall to 0 at the last neighbour, so they are continuous in the row.
+    """
+    cost = FactoredCost(np.c_[Z, np.ones(len(Z))], np.c_[-2 * nodes, (nodes**2).sum(1)])
+    nearest = cheapest(cost, _NEIGHBOURS + 1 + skipped)[0][:, skipped:]
+    # The product that found them cannot resolve a distance of 0.
+    distances = np.column_stack([np.linalg.norm(Z - nodes[column], axis=1) for column in nearest.T])
+    closeness = 1 / (distances + 1e-9)
+    least, most = closeness.min(1, keepdims=True), closeness.max(1, keepdims=True)
+    weights = (closeness - least) ** 2
+    weights /= np.maximum(weights.sum(1, keepdims=True), 1e-300)
+    places = np.repeat(np.arange(len(Z)), nearest.shape[1]), nearest.ravel()
+    matrix = scipy.sparse.csr_array((weights.ravel(), places), (len(Z), len(nodes)))
+    return matrix, (1 - least / most)[:, 0]

@@ -15,11 +15,13 @@ from ..geometry._mesh import Surface
 from ..geometry._points import Points
 from ..geometry._reading import read_domain
 from ..problem._options import Options
-from ._evidence import read_evidence
+from ._evidence import TRUSTED
 from ._judge import RELIABLE
 from ._loop import Matcher
 from ._matching import Matching
+from ._reading import read_evidence
 from ._score import Score
+from ._side import Side
 from .scores._features import FeatureScore
 from .scores._graphs import GraphScore
 from .scores._populations import PopulationScore
@@ -69,7 +71,8 @@ def match(
     labels : (array-like, array-like), optional
         The classes of the two sides' items, with -1 for none, in place of K or beside it.
     common : (array-like, array-like), optional
-        Features that both sides share, however weak, such as node attributes.
+        Features that both sides share, however weak, such as node attributes. Like `labels`, they
+        may be dicts or cover some items, and have missing values. Named columns go by name.
     exclude : pairs, or a dict of them
         Pairs that are known to be wrong.
     by : {"name", "position"}, optional
@@ -139,5 +142,13 @@ def match(
         trust[numbers.ravel()],
         evidence.excluded,
         failure,
+        _tells_items_apart(ours, pairs[:, 0]),
         findings.maps,
     )
+
+
+def _tells_items_apart(side: Side, given: np.ndarray) -> bool:
+    """Whether the partners that were found, and not given, are often more likely right than not."""
+    confidence, present = (np.delete(x, given) for x in (side.confidence, side.present))
+    likely = confidence[confidence > TRUSTED].sum()
+    return bool(likely >= min(max(present.sum() / 3, 3), len(present) / 2))

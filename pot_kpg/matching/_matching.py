@@ -7,24 +7,23 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ..base._arrays import to_host
 from ..base._backends import Array
 from ..base._entries import listed
-from ..base._labels import is_missing, read_classes, read_values
+from ..base._labels import read_classes, read_values
 from ..base._limits import require_dense, require_memory
-from ..base._names import Names, aligned, by_name, is_anndata, like_pandas
+from ..base._names import Names, aligned, by_name, like_pandas
 from ..base._scalars import read_count, read_number
 from ..base._stored import Stored
 from ._embedding import embed_links, embed_points
-from ._evidence import TRUSTED
+from ._evidence import SURE, TRUSTED
+from ._exclusion import allowed_mass, without_excluded
 from ._labels import class_probabilities
 from ._ranking import MOST_CANDIDATES, ranked_candidates
 from ._side import Side
 from ._suggest import suggestions
 from ._table import assigned, table
-from ._transfer import likeliest_items, mean_values
+from ._transfer import copied_values, likeliest_items, mean_values
 
-_CONFIDENT = 0.9
 _CHOICES = 10  # candidates of an item, among which a one-to-one table chooses
 
 
@@ -43,6 +42,7 @@ class Matching(Stored):
     _trust: np.ndarray
     _excluded: np.ndarray
     _failure: str  # why it is not reliable
+    _of_items: bool  # whether partners are told apart
     _maps: Any = None  # of points: the map to the target's features, and the map back
 
     @cached_property
@@ -53,7 +53,8 @@ class Matching(Stored):
     def partner(self) -> np.ndarray:
         """(m,) integers: each source item's likeliest target item, by position.
 
-        A given pair that is trusted is returned as given.
+        A given pair that is trusted is returned as given, and an excluded one never. It is -1 for
+        an item whose pairs are all excluded.
         """
         return self._best[0][:, 0].copy()
 
@@ -72,23 +73,42 @@ class Matching(Stored):
 
     @property
     def reliable(self) -> bool:
-        """False if the evidence fits the structures no better than chance, or the match failed."""
+        """Whether evidence that was held out is predicted better than shuffled evidence is."""
         return not self._failure
+
+    @property
+    def level(self) -> str:
+        """What the match can be used for.
+
+        ``"items"``: partners are told apart. ``"neighbourhoods"``: labels, values and the map
+        serve, but a partner is only near the truth, as among cells or between two scans.
+        ``"none"``: it is not `reliable`.
+        """
+        if not self.reliable:
+            return "none"
+        return "items" if self._of_items else "neighbourhoods"
+
+    @property
+    def map_score(self) -> float:
+        """R² of :meth:`transform` on pairs that it was not fitted to.
+
+        They are trusted pairs and confident partners. It is NaN without a map, or without these.
+        """
+        return self._maps[0].score if self._maps and self.reliable else np.nan
 
     @property
     def overlap(self) -> tuple[float, float]:
         """The shares of the source's and the target's items with a counterpart of their own.
 
-        It is near 0 where only neighbourhoods can be told apart, as with most cells.
+        It is near 0 among cells, where no item can be shown to have one. On meshes it is the shared
+        area. It is NaN unless the match is `reliable`.
         """
-        source, target = (side.present[side.node_of].mean() for side in self._sides)
-        return float(source), float(target)
+        return self._shares(self._source.present, self._target.present)
 
     @property
     def coverage(self) -> tuple[float, float]:
         """The same two shares, for items whose population is present on the other side."""
-        source, target = (side.covered[side.node_of].mean() for side in self._sides)
-        return float(source), float(target)
+        return self._shares(self._source.covered, self._target.covered)
 
     @property
     def plan(self) -> scipy.sparse.csr_array:
@@ -99,7 +119,7 @@ class Matching(Stored):
         i, j = self._excluded.T
         plan = source.members().T @ self._plan.astype(np.float64) @ target.members()
         plan = scipy.sparse.csr_array(plan - plan * listed(1, i, j, plan.shape).sign())
-        return plan / plan.sum()
+        return plan / (plan.sum() or 1)
 
     @property
     def T(self) -> "Matching":
@@ -112,6 +132,7 @@ class Matching(Stored):
             self._trust,
             self._excluded[:, ::-1],
             self._failure,
+            self._of_items,
             self._maps and self._maps[::-1],
         )
 
@@ -139,8 +160,8 @@ class Matching(Stored):
         Parameters
         ----------
         values : array-like, shape (m,) or (m, k)
-            NaN is skipped. A dict, a Series or a frame is aligned by the names, but pandas' default
-            index goes by position. For classes, use :meth:`transfer_labels`.
+            NaN and masked entries are skipped. A dict, a Series or a frame is aligned by the names,
+            but pandas' default index goes by position. For classes, use :meth:`transfer_labels`.
         nearest : bool
             Copy each target item's value from its likeliest partner, in the values' own dtype.
             Otherwise it is a mean under the plan, as a float.
@@ -153,9 +174,11 @@ class Matching(Stored):
         source, target = self._sides
         values = by_name("values", values, source.names, len(source))
         if nearest:
-            return self._copied(aligned("values", values, source.names))
+            return copied_values(
+                aligned("values", values, source.names), self._nearest, target.names
+            )
         numbers = read_values("values", values, len(source), source.names)
-        means = mean_values(self._plan, source, target, numbers.reshape(len(source), -1))
+        means = mean_values(*self._allowed(), self._excluded, numbers.reshape(len(source), -1))
         return like_pandas(values, means.reshape(-1, *numbers.shape[1:]), target.names)
 
     def transfer_labels(self, ys: Array) -> tuple[Any, Any]:
@@ -178,7 +201,7 @@ class Matching(Stored):
         source, target = self._sides
         ys = by_name("ys", ys, source.names, len(source))
         Y, classes = read_classes("ys", ys, len(source), source.names)
-        probabilities = class_probabilities(self._plan, source, target, Y)
+        probabilities = class_probabilities(*self._allowed(), Y)
         best, confidence = probabilities.argmax(1), probabilities.max(1)
         if not self.reliable:
             confidence = np.minimum(confidence, (Y.sum(0) / Y.sum())[best])
@@ -190,27 +213,26 @@ class Matching(Stored):
 
         Parameters
         ----------
-        X : array-like or sparse matrix, shape (k, d)
+        X : array-like or sparse matrix, shape (k, d) or (d,)
             Rows in the source's features.
 
         Returns
         -------
-        ndarray, shape (k, e)
-            The map is continuous in X.
+        ndarray, shape (k, e) or (e,)
+            The map is continuous in X. `map_score` says how good it is.
         """
         return self._map("transform").images(X)
 
     def affine_map(self) -> tuple[np.ndarray, np.ndarray]:
-        """The affine map that takes the source's rows nearest to their partners. For points only.
+        """The affine part of :meth:`transform`. For points only.
 
         Returns
         -------
         W : ndarray, shape (d, e)
         b : ndarray, shape (e,)
-            ``X @ W + b`` is the map. They hold none of the data, so they can be handed on.
+            ``X @ W + b`` is the map. They hold no row, but can show which rows were fitted.
         """
-        weights = self._source.present[self._source.node_of]
-        return self._map("affine_map").affine(self.partner, weights)
+        return self._map("affine_map").affine()
 
     def embed(self, n_components: int = 20) -> tuple[np.ndarray, np.ndarray]:
         """Both sides in one space, for a neighbour search, UMAP or AnnData's ``obsm``.
@@ -231,9 +253,10 @@ class Matching(Stored):
         count = read_count("n_components", n_components)
         shape = len(self._source) + len(self._target), count
         require_dense("embed", shape, 8, "Lower n_components.")
+        plan = allowed_mass(self._plan, *self._sides, self._excluded)
         if self._maps:
-            return embed_points(self._plan, self._sides, self._maps, count)
-        return embed_links(self._plan, self._sides, count)
+            return embed_points(plan, self._sides, self._maps, count)
+        return embed_links(plan, self._sides, count)
 
     def to_frame(self, top: int = 1, one_to_one: bool = False) -> Any:
         """The partners as a pandas table, by name and in the source's order.
@@ -257,7 +280,7 @@ class Matching(Stored):
         indices, probabilities = self.candidates(_CHOICES if one_to_one else top)
         kept = indices >= 0
         if one_to_one:
-            kept &= (self._source.present[self._source.node_of] >= 0.5)[:, None]
+            kept &= (self._present() >= 0.5)[:, None]
             kept[self._given().nonzero()[0], 0] = True
             kept = assigned(indices, probabilities, kept, len(self._target))
         return table(
@@ -285,18 +308,23 @@ class Matching(Stored):
 
     def __repr__(self) -> str:
         (source, target), suspects = self._sides, np.flatnonzero(self._trust < TRUSTED)
+        title = f"Matching of {len(source):,} source and {len(target):,} target items: "
+        if not self.reliable:
+            return f"{title}NOT reliable\n  {self._failure}"
+        shares = "{:.0%} of the source, {:.0%} of the target".format
         lines = [
-            f"Matching of {len(source):,} source and {len(target):,} target items: "
-            + ("reliable" if self.reliable else "NOT reliable"),
-            f"  confident partners  {np.mean(self.confidence >= _CONFIDENT):.0%} of the source "
-            f"(confidence of {_CONFIDENT} or more)",
-            "  overlap             {:.0%} of the source, {:.0%} of the target".format(
-                *self.overlap
-            ),
-            "  coverage            {:.0%} of the source, {:.0%} of the target".format(
-                *self.coverage
-            ),
+            title + "reliable",
+            f"  confident partners  {np.mean(self.confidence >= SURE):.0%} of the source "
+            f"(confidence of {SURE} or more)",
+            f"  overlap             {shares(*self.overlap)}",
+            f"  coverage            {shares(*self.coverage)}",
         ]
+        if not self._of_items:
+            usable = "transfer_labels, transfer, embed" + ", transform" * bool(self._maps)
+            lines[1:3] = [
+                "  level               neighbourhoods: a partner is only near the truth",
+                f"  what serves         {usable}",
+            ]
         if len(self._pairs):
             named = map(self._named_pair, suspects[:5])
             shown = ", ".join(map(repr, named)) + (", ..." if len(suspects) > 5 else "")
@@ -304,7 +332,7 @@ class Matching(Stored):
                 f"  suspect pairs       {len(suspects)} of {len(self._pairs)}"
                 + (shown and f": {shown}")
             )
-        return "\n".join(lines + [f"  {self._failure}"] * (not self.reliable))
+        return "\n".join(lines)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_best"}
@@ -316,6 +344,11 @@ class Matching(Stored):
     @property
     def _names(self) -> tuple[Names, Names]:
         return self._source.names, self._target.names
+
+    def _shares(self, source: np.ndarray, target: np.ndarray) -> tuple[float, float]:
+        if not self.reliable:
+            return np.nan, np.nan
+        return float(source[self._source.node_of].mean()), float(target[self._target.node_of].mean())
 
     def _named_pair(self, number: int) -> tuple[Any, ...]:
         ends = zip(self._names, self._pairs[number].tolist(), strict=True)
@@ -336,22 +369,28 @@ class Matching(Stored):
             )
         return self._maps[0]
 
-    def _copied(self, values: Array) -> Any:
-        numeric = scipy.sparse.issparse(values) or is_anndata(values)
-        held = to_host("values", values) if numeric else np.asarray(values)
-        if held.ndim not in (1, 2) or len(held) != len(self._source):
+    def _allowed(self) -> tuple[scipy.sparse.csr_array, Side, Side]:
+        return without_excluded(self._plan, *self._sides, self._excluded)
+
+    def _present(self) -> np.ndarray:
+        """For each source item, the probability that it has a counterpart that is not excluded."""
+        source = self._allowed()[1]
+        return source.present[source.node_of]
+
+    def _nearest(self, known: np.ndarray) -> np.ndarray:
+        """For each target item and column of a mask, the likeliest source item in it, or -1."""
+        if known.ndim not in (1, 2) or len(known) != len(self._source):
             raise ValueError(
                 f"values must hold values for each of the {len(self._source)} rows, got shape "
-                f"{held.shape}."
+                f"{known.shape}."
             )
-        columns, partner = held.reshape(len(held), -1), self.T.partner
-        copied = columns[partner]
-        for column in np.flatnonzero((missing := is_missing(columns)).any(0)):
-            others = likeliest_items(self._plan, *self._sides, ~missing[:, column])
-            gaps = missing[partner, column] & (others >= 0)
-            copied[gaps, column] = columns[others[gaps], column]
-        copied = copied.reshape(-1, *held.shape[1:])
-        return like_pandas(values, copied, self._target.names, same_dtype=True)
+        known, partner, allowed = known.reshape(len(known), -1), self.T.partner, self._allowed()
+        rows = np.repeat(partner[:, None], known.shape[1], axis=1)
+        for column in np.flatnonzero(~known.all(0)):
+            others = likeliest_items(*allowed, self._excluded, known[:, column])
+            gaps = ~known[partner, column] & (others >= 0)
+            rows[gaps, column] = others[gaps]
+        return rows
 
 
 def _read_rank(name: str, value: Any) -> int:

@@ -1,7 +1,10 @@
 """The evidence between two tables of points, as weights on their nodes."""
 
+from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -10,7 +13,8 @@ from ...base._entries import entries, listed
 from ...base._indices import spread
 from ...base._limits import TooLargeError, require_memory
 from ...geometry._points import Points
-from .._evidence import Evidence
+from .._evidence import SURE, Evidence
+from .._maps import FeatureMap
 from .._score import Findings, Run, Score
 from .._side import Side
 from .._transport import DENSE_BYTES, Fit
@@ -48,6 +52,14 @@ class PointScore(Score):
     @property
     def sides(self) -> tuple:
         return self.source.components, self.target.components
+
+    def maps(self, plan: Any, pairs: np.ndarray, images: Sequence) -> tuple[FeatureMap, FeatureMap]:
+        """In both directions."""
+        source, target = self.sides
+        return (
+            FeatureMap(source, target, self.source.columns, plan, pairs, images[0]),
+            FeatureMap(target, source, self.target.columns, plan.T, pairs[:, ::-1], images[1]),
+        )
 
     @cached_property
     def places(self) -> list[np.ndarray]:
@@ -96,10 +108,14 @@ class PartnerScore(PointScore):
             replace(side, anchored=places.any(1))
             for side, places in zip(sides, self.places, strict=True)
         )
-        return Findings(plan, (source, target), self.maps(plan, (source, target)))
+        mass, i, j = entries(expected)
+        sure = np.c_[i, j][mass > SURE * np.minimum(self.counts[0][i], self.counts[1][j])]
+        soft, images = self.guide(run)
+        return Findings(plan, (source, target), self.maps(soft, sure, (images, None)))
 
-    def maps(self, plan, sides):
-        return None
+    @abstractmethod
+    def guide(self, run: Run) -> tuple[scipy.sparse.csr_array, np.ndarray | None]:
+        """The soft plan that the maps are fitted to, and the source's images if it knows them."""
 
 
 def require_pairs(m: int, n: int, items: str) -> None:

@@ -22,7 +22,6 @@ from ...base._indices import spread
 from ...costs._factored import FactoredCost
 from ...geometry._scaling import standardise
 from ...solvers._marginals import Fixed, Penalised
-from .._maps import FeatureMap
 from .._ranking import MOST_CANDIDATES
 from .._score import Findings, Run, Stage, Start
 from .._side import Side
@@ -72,10 +71,11 @@ class PopulationScore(PointScore):
             known = nodes.neighbours.links(_LINKS), sure, sure, np.maximum(covered, sure)
             anchored = self.places[side].any(1)
             sides.append(Side(nodes.node_of, self.counts[side], *known, anchored=anchored))
-        maps = (
-            FeatureMap(*self.sides, run.plan, self.source.columns),
-            FeatureMap(self.sides[1], self.sides[0], run.plan.T, self.target.columns),
-        )
+        images = [
+            plan @ other.nodes / (plan.marginals[0][:, None] + 1e-300)
+            for plan, other in zip((run.plan, run.plan.T), self.sides[::-1], strict=True)
+        ]
+        maps = self.maps(run.plan, self.evidence.pairs, images)
         return Findings(kept, (sides[0], sides[1]), maps)
 
     def _first_fit(self, marginals: tuple) -> Fit:

@@ -1,0 +1,85 @@
+"""The affine map between two sides' components that best finds held-out partners.
+
+Regression shrinks away the weak axes that tell rows apart, unless pairs are plenty. A rotation keeps
+them, but cannot stretch. Between the two lie rotations of partly whitened sides.
+"""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..base._indices import spread
+from ..geometry._components import Components
+
+Affine: TypeAlias = tuple[np.ndarray, np.ndarray]
+
+_FOLDS, _TESTED = 5, 100  # pairs, after which no further fold is held out
+_RIVALS = 2000  # target rows, among which a held-out partner is ranked
+# The weight of the soft plan beside the sure pairs, the whitening's ridge in mean variances, and the
+# power of the canonical correlations: 0 turns, and 1 regresses.
+FORMS = [(0.1, 1e9, 0.0), (0.1, 1.0, 0.0), (0.1, 1.0, 0.5), (0.0, 1.0, 0.5), (0.0, 0.0, 1.0)]
+
+
+def fit_linear(
+    source: Components, target: Components, plan: Any, pairs: np.ndarray
+) -> tuple[Affine, list[tuple[np.ndarray, Affine]]]:
+    """The map, and for each fold its pairs with the map that was fitted without them."""
+    X, Y = source.nodes, target.nodes
+    pairs = pairs[np.argsort(X[pairs[:, 0], 0], kind="stable")]
+    rivals, ranks, tests = Y[np.argsort(Y[:, 0], kind="stable")[spread(len(Y), _RIVALS)]], [], []
+    for first in range(min(_FOLDS, len(pairs), -(-_TESTED * _FOLDS // max(len(pairs), 1)))):
+        held = pairs[first::_FOLDS]
+        held = held[spread(len(held), 2 * _TESTED)]
+        maps = list(_maps(X, Y, plan, pairs, held[:, 0], FORMS))
+        ranks.append([_log_ranks(X[held[:, 0]] @ W + b, Y[held[:, 1]], rivals) for W, b in maps])
+        tests.append((held, maps))
+    best = 0
+    if tests:
+        losses = np.hstack(ranks)
+        # A form must beat the first by a standard error.
+        gains = losses - losses[0]
+        best = int(np.argmin(gains.sum(1) + np.linalg.norm(gains, axis=1)))
+    fit_linear.log = best, np.hstack(ranks).mean(1) if tests else 0
+    final = next(_maps(X, Y, plan, pairs, pairs[:0, 0], [FORMS[best]]))
+    return final, [(held, maps[best]) for held, maps in tests]
+
+
+def _maps(
+    X: np.ndarray, Y: np.ndarray, plan: Any, pairs: np.ndarray, held: np.ndarray, forms: list
+) -> Iterator[Affine]:
+    """Without the `held` source nodes."""
+    i, j = pairs[~np.isin(pairs[:, 0], held)].T
+    doubtful = np.ones(len(X))
+    doubtful[pairs[:, 0]] = 0
+    doubtful /= (plan @ np.ones(len(Y))).mean() + 1e-300
+    A, B = np.c_[np.ones(len(X)), X], np.c_[np.ones(len(Y)), Y]
+    a, b = doubtful * (plan @ np.ones(len(Y))), plan.T @ doubtful
+    soft = (A.T * a) @ A, (B.T * b) @ B, (A.T * doubtful) @ (plan @ B)
+    sure = A[i].T @ A[i], B[j].T @ B[j], A[i].T @ B[j]
+    for weight, ridge, power in forms:
+        Sx, Sy, C = (one + (weight + 1e-14) * other for one, other in zip(sure, soft, strict=True))
+        count = C[0, 0] + 1e-300
+        x, y = C[1:, 0] / count, C[0, 1:] / count
+        Sx, Sy = Sx[1:, 1:] / count - np.outer(x, x), Sy[1:, 1:] / count - np.outer(y, y)
+        (P, p), (Q, q) = _roots(Sx, ridge), _roots(Sy, ridge)
+        cross = (P / p).T @ (C[1:, 1:] / count - np.outer(x, y)) @ (Q / q)
+        U, s, Vt = np.linalg.svd(cross, full_matrices=False)
+        left, right = (P / p) @ U, Vt @ (Q * q).T
+        W = (left * s**power) @ right
+        if power < 1:  # the images then spread as far as the target does along the same axes
+            wanted = (Q / q) @ Vt.T @ right
+            W *= np.sqrt(np.vdot(wanted, Sy @ wanted) / (np.vdot(W, Sx @ W) or 1))
+        yield W, y - x @ W
+
+
+def _roots(covariance: np.ndarray, ridge: float) -> tuple[np.ndarray, np.ndarray]:
+    variances, V = np.linalg.eigh(covariance)
+    return V, np.sqrt(variances.clip(0) + (ridge + 1e-12) * (abs(variances.mean()) or 1))
+
+
+def _log_ranks(images: np.ndarray, partners: np.ndarray, rivals: np.ndarray) -> np.ndarray:
+    """Of each image's partner among the rivals. Where all come first, the distance decides."""
+    own = ((images - partners) ** 2).sum(1)
+    others = (images**2).sum(1)[:, None] - 2 * images @ rivals.T + (rivals**2).sum(1)
+    return np.log1p((others < own[:, None] * (1 - 1e-6)).sum(1) + own / (others.mean(1) + 1e-300))
