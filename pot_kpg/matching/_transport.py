@@ -37,6 +37,7 @@ class Fit:
     potentials: np.ndarray | None = None  # of the columns, to start from
     dense_up_to: float = 2**25  # pairs; a list takes less memory, but cuts a soft plan's tails
     candidates: int = 32  # of each row and column, on such a list
+    smooth: bool = False  # whether it is too flat within a neighbourhood to refute other odds
     merit: float = 0.0  # how well the structures alone support the plan that it was fitted to
     state: Any = None  # what the score wants to know in the next round
 

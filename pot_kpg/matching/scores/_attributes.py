@@ -49,7 +49,7 @@ class Attributes:
         if not self:
             return
         if self.common and last:
-            self.common.refit(last)
+            self.common.refit(last, fit.smooth)
         values, i, j = entries(cost)
         i, j = rows[i], columns[j]
         odds = self.log_odds(i, j)
@@ -94,11 +94,16 @@ class CommonFeatures:
     def log_odds(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         return self._odds[self._bins(i, j)] * (self._known[0][i] & self._known[1][j])
 
-    def refit(self, plan: RoundPlan) -> None:
+    def refit(self, plan: RoundPlan, smooth: bool) -> None:
+        """A `smooth` plan would only echo these odds, so they are taken out of it first."""
         some = spread(len(plan.rows), _SAMPLE)
         block = plan.block.matrix[device_of(plan.block.matrix).put(some)]
         mass, i, j = entries(block if scipy.sparse.issparse(block) else fetch(block))
         i, j = plan.rows[some][i], plan.columns[j]
+        if smooth:
+            mass = mass * np.exp(-self.log_odds(i, j))
+            rows = np.broadcast_to(i, mass.shape).ravel()
+            mass = mass / (np.bincount(rows, mass.ravel(), len(self._known[0]))[i] + 1e-30)
         mass = mass * (self._known[0][i] & self._known[1][j])
         mass *= len(some) / max(mass.sum(), 1e-30)
         found = self._histogram(self._bins(i, j).ravel(), mass.ravel())
