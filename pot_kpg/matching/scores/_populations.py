@@ -118,7 +118,7 @@ class PopulationScore(PointScore):
             counts = [c * density for c, density in zip(counts, self._densities, strict=True)]
         a, b = (c / c.sum() for c in counts)
         cost = FactoredCost(cost.left.astype(np.float32), cost.right.astype(np.float32))
-        return Fit(cost, marginals, (a, b), _REG, potentials=np.zeros(len(b)))
+        return Fit(cost, marginals, (a, b), _REG, potentials=np.zeros(len(b)), smooth=True)
 
     def _turned(self, plan: RoundPlan) -> FactoredCost:
         bases = [side.neighbours.nodes[side.neighbours.node_of] for side in self.sides]
@@ -160,17 +160,20 @@ class PopulationScore(PointScore):
     @cached_property
     def _relations(self) -> list[np.ndarray]:
         """How near each node is to each piece of the evidence, by diffusion."""
-        marks, weights = self._marks, np.ones(self._marks[0].shape[1])
+        graphs = [side.neighbours for side in self.sides]
+        marks = [graph.pool(M) for graph, M in zip(graphs, self._marks, strict=True)]
+        weights = np.ones(marks[0].shape[1])
         if self.evidence.common:
-            # A feature tells of a neighbourhood as far as neighbours share it, on both sides.
-            features = [standardise(F[:, self.places[0].shape[1] :]) for F in self.anchors]
-            shared = [(F * self._averaged(side, F, 1)).mean(0) for side, F in enumerate(features)]
-            smooth = np.maximum(np.minimum(*shared), 1e-3)
-            best = np.argsort(-smooth)[:_COLUMNS]
+            features, alike = [], []
+            for graph, anchors in zip(graphs, self.anchors, strict=True):
+                features.append(F := standardise(graph.pool(anchors[:, self.places[0].shape[1] :])))
+                alike.append((F * graph.averaged(F, steps=1)).mean(0) - 2 / np.sqrt(len(F)))
+            # A feature tells of a neighbourhood as far as neighbours are alike in it beyond chance.
+            strengths = np.sqrt(np.minimum(*alike).clip(1e-8))
+            best = np.argsort(-strengths)[:_COLUMNS]
             marks = [np.c_[M, F[:, best]] for M, F in zip(marks, features, strict=True)]
-            weights = np.append(weights, np.sqrt(smooth[best]))
-        graphs = zip((side.neighbours for side in self.sides), marks, strict=True)
-        return [g.relate(g.pool(M))[g.node_of] * weights for g, M in graphs]
+            weights = np.append(weights, strengths[best])
+        return [g.relate(M)[g.node_of] * weights for g, M in zip(graphs, marks, strict=True)]
 
     @cached_property
     def _marks(self) -> list[np.ndarray]:
@@ -206,5 +209,5 @@ class PopulationScore(PointScore):
         around = self._averaged(side, np.c_[totals, masses]) + 1e-30
         return around[:, 0] / around[:, 1]
 
-    def _averaged(self, side: int, values: np.ndarray, steps: int = _STEPS) -> np.ndarray:
-        return self.sides[side].neighbours.coarse.averaged(values, steps)
+    def _averaged(self, side: int, values: np.ndarray) -> np.ndarray:
+        return self.sides[side].neighbours.coarse.averaged(values, _STEPS)
