@@ -36,7 +36,7 @@ _GUIDE_SHARE = 0.25  # of the cost: more holds on to the evidence, and less mend
 _PENALTY = 0.1  # on free marginals: lower follows unlike sizes, but gathers in dense cores
 _UNEQUAL = 0.09  # the share of the mass that must shift: unlike noise alone shifts less
 _STEPS = 6  # along the coarse graph: more fill a population, but leak into the next
-_FAINT = 0.05  # of the mean weight, that a population without evidence keeps
+_FAINT = 0.05  # of a usual level: what is next to nothing, and the floor under any weight
 _SCARCE = 3  # standard deviations below the usual density ratio, where a population is missing
 _LINKS = 10  # of a node, that the result keeps
 
@@ -61,15 +61,15 @@ class PopulationScore(PointScore):
         return odds
 
     def findings(self, run: Run, coarse: Run | None) -> Findings:
-        kept, sharpness = run.plan.largest_entries(MOST_CANDIDATES), self._sharpness(run)
-        ratios, sides = self._density_ratios(run.fit), []
+        kept, sides = run.plan.largest_entries(MOST_CANDIDATES), []
+        coverage, (found, claimed) = self._coverage(run), self._chances_of_pairs(run)
         for side, (plan, entries) in enumerate([(run.plan, kept), (run.plan.T, kept.T)]):
-            covered, nodes = self._covered(side, ratios[side], plan.marginals[0]), self.sides[side]
             best = -minima(-scipy.sparse.csr_array(entries), axis=1) / (plan.marginals[0] + 1e-300)
-            given = np.minimum(plan.pinned.sign().sum(1) / self.counts[side], 1)
-            sure = np.maximum(sharpness * covered * np.minimum(best, 1), given)
-            known = nodes.neighbours.links(_LINKS), sure, sure, np.maximum(covered, sure)
-            anchored = self.places[side].any(1)
+            # The plan may be sharper than the truth, so the given pairs set the level.
+            chances = np.minimum(best, found * np.sqrt(best / claimed)) * coverage[side]
+            sure = np.maximum(chances, plan.pinned.sign().sum(1) / self.counts[side]).clip(0, 1)
+            nodes, anchored = self.sides[side], self.places[side].any(1)
+            known = nodes.neighbours.links(_LINKS), sure, sure, np.maximum(coverage[side], sure)
             sides.append(Side(nodes.node_of, self.counts[side], *known, anchored=anchored))
         images = [
             plan @ other.nodes / (plan.marginals[0][:, None] + 1e-300)
@@ -80,7 +80,9 @@ class PopulationScore(PointScore):
 
     def _first_fit(self, marginals: tuple) -> Fit:
         """Softer, since the guide knows only the evidence."""
-        return replace(self._fit(diffusion_guide(*self._relations), marginals, self._samples), reg=2 * _REG)
+        return replace(
+            self._fit(diffusion_guide(*self._relations), marginals, self._samples), reg=2 * _REG
+        )
 
     def _refit(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
         turned = self._turned(plan)
@@ -132,18 +134,34 @@ class PopulationScore(PointScore):
         agreement = np.maximum((Rs * (plan @ Rt)).sum(0) / (scale + 1e-30), _FAINT)
         return diffusion_guide(*(R * agreement for R in self._relations))
 
-    def _sharpness(self, run: Run) -> float:
-        """How likely the given partners are, over what they would be if the odds were right."""
+    def _chances_of_pairs(self, run: Run) -> tuple[float, float]:
+        """The mean probability of the given partners, and what it would be if the odds were right.
+
+        One more node, whose partner is drawn at random, stands in where there are no pairs.
+        """
         i, j = self.evidence.pairs[spread(len(self.evidence.pairs), _COLUMNS)].T
         chances = softmax(self.predict(run, 0, np.append(i, self.source.sweep.argmin())), axis=1)
-        found = chances[np.arange(len(j)), j].sum() + chances[-1].mean()
-        return float(min(found / (chances**2).sum(), 1))
+        found = np.append(chances[np.arange(len(j)), j], chances[-1].mean())
+        return found.mean(), (chances**2).sum(1).mean()
 
-    def _covered(self, side: int, ratios: np.ndarray, mass: np.ndarray) -> np.ndarray:
-        """A population is missing if the other side is unusually scarce there, and no evidence
-        lies in it, or if it has a class that the other side lacks.
-        """
-        marks = np.c_[self.places[side].any(1), np.zeros(len(mass))]
+    def _coverage(self, run: Run) -> list[np.ndarray]:
+        """The probability that each node's population is on the other side too."""
+        reach, ratios, coverage = list(map(self._reach, (0, 1))), self._density_ratios(run.fit), []
+        cut_off = [np.exp(-self._averaged(s, reach[s][0]) / _FAINT) for s in (0, 1)]
+        for side, plan in enumerate((run.plan, run.plan.T)):
+            mass = plan.marginals[0]
+            # The evidence that reaches a population would also reach its counterpart.
+            stray = cut_off[side] * (1 - self._mean(side, plan @ cut_off[1 - side], mass))
+            logs = np.log(ratios[side]) - np.average(np.log(ratios[side]), weights=mass)
+            deviations = logs / (np.sqrt(np.average(logs**2, weights=mass)) + _FAINT)
+            missing = np.maximum(stray, expit(-2 * (deviations + _SCARCE)))
+            own, foreign = (2 * reach[side]) ** 4  # as odds, which are even at half the full level
+            coverage.append((1 + own - missing) / (1 + own + foreign))
+        return coverage
+
+    def _reach(self, side: int) -> np.ndarray:
+        """How far the evidence fills each node's population, and how far one-sided classes do."""
+        marks = np.c_[self.places[side].any(1), np.zeros(len(self.counts[side]))]
         if classes := self.evidence.classes:
             own, other = classes[side] >= 0, classes[1 - side] >= 0
             # Few labels may well omit a class that is there.
@@ -151,11 +169,7 @@ class PopulationScore(PointScore):
             marks[:, 1] = lacking * (own & ~np.isin(classes[side], classes[1 - side]))
         # Over their own level, marks fill a large population as well as a small one: to about 1.
         levels = self._averaged(side, marks.any(1) * 1.0) + 1e-9
-        shared, foreign = (2 * self._averaged(side, marks / levels[:, None]).T) ** 4
-        logs = np.log(ratios) - np.average(np.log(ratios), weights=mass)
-        deviation = np.sqrt(np.average(logs**2, weights=mass)) + _FAINT
-        scarce = expit(-2 * (logs / deviation + _SCARCE))
-        return np.minimum((1 + shared - scarce) / (1 + shared + foreign), 1 - marks[:, 1])
+        return np.maximum(self._averaged(side, marks / levels[:, None]), marks).T
 
     @cached_property
     def _relations(self) -> list[np.ndarray]:
