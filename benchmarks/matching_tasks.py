@@ -31,8 +31,8 @@ SHAPES = [
     ("gorilla01", "man03"),
     ("gorilla04", "woman02"),
 ]
-CELLS = ["SNARE-seq", "mfeat", "CITE-seq"]
-MIXES = [(name, mix) for name in CELLS[:2] for mix in ("same", "skewed", "absent")]
+CELLS = ["SNARE-seq", "mfeat", "CITE-seq", "pbmc"]
+MIXES = "same", "skewed", "absent"
 
 
 @dataclass(frozen=True)
@@ -163,19 +163,31 @@ def crop(rng):
 
 
 def cells(folder, name, rng, count=10):
-    Xs, Xt, truth = next(view[1:] for view in tasks.paired_views(folder) if view[0] == name)
+    if name == "pbmc":
+        data = np.load(folder / "pbmc.npz")
+        Xs, Xt = (normalize(data[view].astype(float)) for view in ("X_rna", "X_atac"))
+        order = np.random.default_rng(1).permutation(len(Xs))
+        Xt, truth = Xt[order], np.argsort(order)
+    else:
+        Xs, Xt, truth = next(view[1:] for view in tasks.paired_views(folder) if view[0] == name)
     return Task(Xs, Xt, truth, random_pairs(truth, count, rng))
 
 
 def unlike_proportions(folder, name, mix, rng, same_items=True):
-    """Three pairs for each class of the target: the same items, or only of the same class."""
-    if name == "SNARE-seq":
+    """Three pairs for each class of the target: the same items, or only of the same class.
+
+    The cells of kidney are not paired, so its pairs only ever share a class.
+    """
+    if name == "kidney":
+        data = np.load(folder / "kidney.npz")
+        Xs, Xt, ys, y = (data[key] for key in ("X_rna", "X_atac", "y_rna", "y_atac"))
+    elif name == "SNARE-seq":
         data = np.load(folder / "snareseq.npz")
-        Xs, Xt, y = normalize(data["X_rna"]), normalize(data["X_atac"]), data["y"]
+        Xs, Xt, ys, y = normalize(data["X_rna"]), normalize(data["X_atac"]), data["y"], data["y"]
     else:
         data = np.load(folder / "mfeat.npz")
         Xs, Xt = (scale(data[view].astype(float))[::2] for view in ("X_fac", "X_pix"))
-        y = data["y"][::2]
+        ys = y = data["y"][::2]
     classes, rows = rng.permutation(np.unique(y)), np.arange(len(y))
     if mix == "skewed":
         cut = np.isin(y, classes[: len(classes) // 2])
@@ -183,11 +195,11 @@ def unlike_proportions(folder, name, mix, rng, same_items=True):
     elif mix == "absent":
         rows = rows[~np.isin(y, classes[: len(classes) // 4])]
     rows = rng.permutation(rows)
-    yt = y[rows]
+    yt, paired = y[rows], name != "kidney"
     j = np.concatenate([rng.permutation(np.flatnonzero(yt == c))[:3] for c in np.unique(yt)])
-    i = rows[j] if same_items else [rng.choice(np.flatnonzero(y == c)) for c in yt[j]]
-    truth = places(np.arange(len(y)), rows)
-    return Task(Xs, Xt[rows], truth, np.column_stack([i, j]), held={"labels": (y, yt)})
+    i = rows[j] if same_items and paired else [rng.choice(np.flatnonzero(ys == c)) for c in yt[j]]
+    truth = places(np.arange(len(ys)), rows) if paired else np.full(len(ys), -1)
+    return Task(Xs, Xt[rows], truth, np.column_stack([i, j]), held={"labels": (ys, yt)})
 
 
 def with_wrong_pairs(task, count, rng):

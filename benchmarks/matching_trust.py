@@ -42,10 +42,11 @@ def _carried(task):
     return np.delete(confidence, task.K[:, 1]), np.delete(labels == yt, task.K[:, 1])
 
 
-def _mixes(folder, same_items=True):
+def _mixes(folder, same_items=True, names=("SNARE-seq", "mfeat")):
     return [
         [tasks.unlike_proportions(folder, name, mix, rng, same_items) for rng in generators(3)]
-        for name, mix in tasks.MIXES
+        for name in names
+        for mix in tasks.MIXES
     ]
 
 
@@ -60,6 +61,7 @@ def labels(folder):
     names = "accuracy", "calibration error", "nearest keypoint"
     measure("labels under unlike proportions", _mixes(folder), scores, names)
     measure("the same, from pairs that only share a class", _mixes(folder, False), scores, names)
+    measure("kidney, whose cells are not paired", _mixes(folder, names=["kidney"]), scores, names)
 
 
 def crop(_):
@@ -136,7 +138,7 @@ def wrong_pairs(folder):
         return [task.foscttm(t.match().transform(task.source)) for t in spoiled]
 
     (rng,) = generators(1)
-    title = "4 of 20 pairs wrong: captions, three kinds of cells, three graphs"
+    title = "4 of 20 pairs wrong: captions, four kinds of cells, three graphs"
     measure(title, _every_kind(folder, 20, 5), auc, ["AUC of keypoint_trust"])
     drawn, names = draws(tasks.cells, folder, tasks.CELLS[:1], 20), ["none", "2 of 10"]
     measure("SNARE-seq with pairs far off, FOSCTTM", drawn, with_far_pairs, names, 3)
@@ -148,7 +150,7 @@ def verdict(folder):
         return task.match().reliable, not random.match().reliable
 
     (rng,) = generators(1)
-    title = "10 pairs: captions, three kinds of cells, three graphs"
+    title = "10 pairs: captions, four kinds of cells, three graphs"
     names = "reliable with true pairs", "not reliable with random pairs"
     measure(title, _every_kind(folder, 10, 3), verdicts, names)
 
