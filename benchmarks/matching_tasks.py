@@ -32,7 +32,8 @@ SHAPES = [
     ("gorilla04", "woman02"),
 ]
 CELLS = ["SNARE-seq", "mfeat", "CITE-seq", "pbmc"]
-MIXES = "same", "skewed", "absent"
+PROPORTIONS = "same", "skewed", "absent"
+MIXES = [(name, mix) for name in CELLS[:2] for mix in PROPORTIONS]
 
 
 @dataclass(frozen=True)

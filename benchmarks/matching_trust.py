@@ -46,7 +46,7 @@ def _mixes(folder, same_items=True, names=("SNARE-seq", "mfeat")):
     return [
         [tasks.unlike_proportions(folder, name, mix, rng, same_items) for rng in generators(3)]
         for name in names
-        for mix in tasks.MIXES
+        for mix in tasks.PROPORTIONS
     ]
 
 
