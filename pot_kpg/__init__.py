@@ -24,6 +24,7 @@ from .got._got import graph_ot
 from .got._ipot import ipot
 from .matching._match import match
 from .matching._matching import Matching
+from .matching._migration import matching_from_format_2 as _matching_from_format_2
 from .models._barycentric import barycentric_map
 from .models._guiding import guiding_matrix
 from .models._kpg_rl import kpg_rl, kpg_rl2, kpg_rl_kp, kpg_rl_kp2
@@ -82,3 +83,4 @@ def __getattr__(name: str) -> _ModuleType:
 
 _alias.register()
 _migration.register_format_1(_stored.CLASSES)
+_migration.FROM_FORMAT_2["Matching"] = _matching_from_format_2

@@ -2,9 +2,12 @@
 
 import sys
 import types
+from collections.abc import Callable
 from typing import Any
 
-FORMAT = 2
+FORMAT = 3
+# Steps that need the code of a later folder, by the class that they bring from format 2 to 3.
+FROM_FORMAT_2: dict[str, Callable[[dict[str, Any]], None]] = {}
 
 # Format 1 (release 0.1.0) named each class by the private module that held it.
 _FORMAT_1_CLASSES = {
@@ -23,8 +26,14 @@ _RENAMED = {"Factors": "FactoredCost"}
 
 def upgrade(kinds: list[str], state: dict[str, Any], version: int) -> None:
     """Bring an object's attributes up to date. `kinds` names its class and that class's bases."""
-    if version >= 2:
-        return
+    if version < 2:
+        _from_format_1(kinds, state)
+    if version < 3:
+        for kind in FROM_FORMAT_2.keys() & kinds:
+            FROM_FORMAT_2[kind](state)
+
+
+def _from_format_1(kinds: list[str], state: dict[str, Any]) -> None:
     if "LazyPlan" in kinds:
         state["core_negentropy"] = state.pop("negentropy")
     if "NeighbourGraph" in kinds:

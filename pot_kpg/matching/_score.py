@@ -9,10 +9,13 @@ import numpy as np
 import scipy.sparse
 
 from ..base._devices import fetch
+from ..base._limits import TooLargeError
 from ._evidence import Evidence
 from ._side import Side
 from ._transport import Fit, RoundPlan
 from .scores._attributes import Attributes
+
+_MOST_PAIRS = 4e10  # 200,000 a side, which take hours
 
 
 class Stage(NamedTuple):
@@ -95,3 +98,13 @@ class Score(ABC):
     @abstractmethod
     def findings(self, run: Run, coarse: Run | None) -> Findings:
         """Of the last run, in whose plan the trusted pairs are pinned."""
+
+
+def require_pairs(source: Any, target: Any, items: str) -> None:
+    """For a kind of data on which each round compares all pairs."""
+    m, n = len(source), len(target)
+    if m * n > _MOST_PAIRS:
+        raise TooLargeError(
+            f"match compares all pairs of {items}, and is limited to {_MOST_PAIRS:.0e} of them, "
+            f"but got {m:,} x {n:,}. Match a subsample that holds the given pairs."
+        )

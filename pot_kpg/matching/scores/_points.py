@@ -11,17 +11,16 @@ import scipy.sparse
 
 from ...base._entries import entries, listed
 from ...base._indices import spread
-from ...base._limits import TooLargeError, require_memory
+from ...base._limits import require_memory
 from ...geometry._points import Points
 from .._evidence import SURE, Evidence
 from .._maps import FeatureMap
-from .._score import Findings, Run, Score
+from .._score import Findings, Run, Score, require_pairs
 from .._side import Side
 from .._transport import DENSE_BYTES, Fit
 from ._attributes import standardised
 
 _MOST_ANCHORS = 1024  # pairs that enter a first cost: more add memory, and all are pinned anyway
-_MOST_PAIRS = 4e10  # 200,000 a side, which take hours
 _NODE_BYTES = 16_000  # of the components, the candidates and their copies
 _FAINT = 0.05  # of its mass, that a row without a partner sends
 _LIKELIEST = 0  # nats, from which its candidates share that alike
@@ -33,7 +32,7 @@ class PointScore(Score):
 
     @staticmethod
     def require_room(source: Points, target: Points, evidence: Evidence) -> None:
-        require_pairs(len(source), len(target), "points")
+        require_pairs(source, target, "points")
         tables = [side.bytes_for_components() for side in (source, target)]
         columns = min(len(evidence.pairs), _MOST_ANCHORS) + len(evidence.shared_classes)
         columns += evidence.common[0].shape[1] if evidence.common else 0
@@ -116,12 +115,3 @@ class PartnerScore(PointScore):
     @abstractmethod
     def guide(self, run: Run) -> tuple[scipy.sparse.csr_array, np.ndarray | None]:
         """The soft plan that the maps are fitted to, and the source's images if it knows them."""
-
-
-def require_pairs(m: int, n: int, items: str) -> None:
-    """For a kind of data on which each round compares all pairs."""
-    if m * n > _MOST_PAIRS:
-        raise TooLargeError(
-            f"match compares all pairs of {items}, and is limited to {_MOST_PAIRS:.0e} of them, "
-            f"but got {m:,} x {n:,}. Match a subsample that holds the given pairs."
-        )

@@ -14,12 +14,11 @@ _LEAST_COVERED = 0.101  # just enough for `transfer` to give each vertex the nea
 _RIM_STEPS = 3  # of smoothing: more close gaps in the image of a part, but blur its rim
 
 
-def mesh_findings(
+def surface_findings(
     plan: scipy.sparse.csr_array,
     surfaces: tuple[SurfaceNodes, SurfaceNodes],
     shares: tuple[float, float],
     belief: float,
-    failure: str,
 ) -> Findings:
     """`shares` of the two areas are matched, and `belief` scales every confidence."""
     sides, spreads = [], []
@@ -37,7 +36,7 @@ def mesh_findings(
         spreads.append(spread @ scipy.sparse.diags_array(1.0 * ((present > 0) | (share == 1))))
     plan = scipy.sparse.csr_array(spreads[0] @ plan @ spreads[1].T, dtype=np.float32)
     plan.eliminate_zeros()
-    return Findings(plan, (sides[0], sides[1]), failure)
+    return Findings(plan, (sides[0], sides[1]))
 
 
 def _in_image(whole: SurfaceNodes, received: np.ndarray) -> np.ndarray:
