@@ -32,7 +32,6 @@ from ._points import PointScore
 _COLUMNS = 64  # of pairs and of common features in the guide: more add time, and no finer detail
 _ROUNDS = 4  # after which a plan hardly changes
 _REG = 0.04  # on cosines: softer is safer, but blurs
-_GUIDE_SHARE = 0.25  # of the cost: more holds on to the evidence, and less mends its noise
 _PENALTY = 0.1  # on free marginals: lower follows unlike sizes, but gathers in dense cores
 _UNEQUAL = 0.09  # the share of the mass that must shift: unlike noise alone shifts less
 _STEPS = 6  # along the coarse graph: more fill a population, but leak into the next
@@ -85,15 +84,17 @@ class PopulationScore(PointScore):
         )
 
     def _refit(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
-        turned = self._turned(plan)
-        cost = turned.affine(1 - _GUIDE_SHARE) + self._guide(plan).affine(_GUIDE_SHARE)
+        turned, guide, mass = self._turned(plan), self._guide(plan), plan.marginals[0].sum()
+        residuals = np.array([np.vdot(c.left, plan @ c.right) / mass for c in (turned, guide)])
+        # Each counts by the inverse square of what it leaves unexplained.
+        share = (residuals[0] ** 2 + 1e-12) / (residuals @ residuals + 2e-12)
+        cost = turned.affine(1 - share) + guide.affine(share)
         # Free sizes would always fit better, so only balanced runs vie by their mean cosine.
-        cosine = 1 - np.vdot(turned.left, plan @ turned.right) / plan.marginals[0].sum()
-        merit = float(cosine) if fit.marginals is _EQUAL else 0.0
+        merit = float(1 - residuals[0]) if fit.marginals is _EQUAL else 0.0
         return replace(self._fit(cost, fit.marginals, self._samples), merit=merit)
 
     def _on_all_nodes(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
-        return self._fit(fit.cost, fit.marginals, self.counts)
+        return self._fit(self._refit(fit, plan, step).cost, fit.marginals, self.counts)
 
     def _choose_sizes(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
         """If whole populations would shift without the balance, start anew with free sizes."""
