@@ -33,7 +33,7 @@ _COLUMNS = 64  # of pairs and of common features in the guide: more add time, an
 _ROUNDS = 4  # after which a plan hardly changes
 _REG = 0.04  # on cosines: softer is safer, but blurs
 _PENALTY = 0.1  # on free marginals: lower follows unlike sizes, but gathers in dense cores
-_UNEQUAL = 0.09  # the share of the mass that must shift: unlike noise alone shifts less
+_UNEQUAL = 0.12  # the share of the mass that must shift: unlike noise alone shifts less
 _STEPS = 6  # along the coarse graph: more fill a population, but leak into the next
 _FAINT = 0.05  # of a usual level: what is next to nothing, and the floor under any weight
 _SCARCE = 3  # standard deviations below the usual density ratio, where a population is missing
@@ -48,6 +48,7 @@ class PopulationScore(PointScore):
         yield Start(self._first_fit(_EQUAL), [rounds, Stage(self._choose_sizes), rounds])
 
     def resume(self, run: Run, coarse: Run | None) -> Start:
+        """The run may have lacked the evidence that shows unequal sizes, so it chooses again."""
         stages = [Stage(self._choose_sizes), Stage(self._refit, _ROUNDS), Stage(self._on_all_nodes)]
         return Start(self._refit(run.fit, run.plan, 0), stages)
 
@@ -79,9 +80,8 @@ class PopulationScore(PointScore):
 
     def _first_fit(self, marginals: tuple) -> Fit:
         """Softer, since the guide knows only the evidence."""
-        return replace(
-            self._fit(diffusion_guide(*self._relations), marginals, self._samples), reg=2 * _REG
-        )
+        guide = diffusion_guide(*self._relations)
+        return replace(self._fit(guide, marginals, self._samples), reg=2 * _REG)
 
     def _refit(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
         turned, guide, mass = self._turned(plan), self._guide(plan), plan.marginals[0].sum()
@@ -99,15 +99,17 @@ class PopulationScore(PointScore):
     def _choose_sizes(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
         """If whole populations would shift without the balance, start anew with free sizes."""
         if fit.marginals is _EQUAL:
-            ratios = zip(self._density_ratios(fit), self.counts, strict=True)
+            # The coordinates have been turned to suit the balance, so the guide gets an equal say.
+            cost = (self._turned(plan) + self._guide(plan)).affine(0.5)
+            ratios = zip(self._density_ratios(cost), self.counts, strict=True)
             shifts = [np.average(np.maximum(1 - ratio, 0), weights=c) for ratio, c in ratios]
             if np.mean(shifts) > _UNEQUAL:
                 return self._first_fit(_FREE)
         return self._refit(fit, plan, step)
 
-    def _density_ratios(self, fit: Fit) -> list[np.ndarray]:
+    def _density_ratios(self, cost: FactoredCost) -> list[np.ndarray]:
         """Around each node, the other side's density over its own, by a penalised plan."""
-        released = replace(self._fit(fit.cost, _EQUAL, self._samples), marginals=_FREE)
+        released = replace(self._fit(cost, _EQUAL, self._samples), marginals=_FREE)
         plan, used, ratios = transport(self, released, None), [], []
         for side, (mass, even) in enumerate(zip(plan.marginals, self._samples, strict=True)):
             used.append(self._mean(side, mass / mass.sum(), even / even.sum()))
@@ -147,8 +149,9 @@ class PopulationScore(PointScore):
 
     def _coverage(self, run: Run) -> list[np.ndarray]:
         """The probability that each node's population is on the other side too."""
-        reach, ratios, coverage = list(map(self._reach, (0, 1))), self._density_ratios(run.fit), []
-        cut_off = [np.exp(-self._averaged(s, reach[s][0]) / _FAINT) for s in (0, 1)]
+        reach, ratios = list(map(self._reach, (0, 1))), self._density_ratios(run.fit.cost)
+        cut_off = [np.exp(-((self._averaged(s, reach[s][0]) / _FAINT) ** 2)) for s in (0, 1)]
+        coverage = []
         for side, plan in enumerate((run.plan, run.plan.T)):
             mass = plan.marginals[0]
             # The evidence that reaches a population would also reach its counterpart.
@@ -197,10 +200,9 @@ class PopulationScore(PointScore):
         if count <= _COLUMNS:
             return self.places
         ends, graph = self.places[0][:, :count].argmax(0), self.sides[0].neighbours
-        centres = ends[np.argsort(self.source.sweep[ends])[spread(count, _COLUMNS)]]
-        nearest = (graph.nodes[graph.node_of[ends]] @ graph.nodes[graph.node_of[centres]].T).argmax(
-            1
-        )
+        Z = graph.nodes[graph.node_of[ends]]
+        centres = Z[np.argsort(self.source.sweep[ends])[spread(count, _COLUMNS)]]
+        nearest = (Z @ centres.T).argmax(1)
         pools = np.equal.outer(nearest, np.unique(nearest))
         return [np.c_[P[:, :count] @ (pools / pools.sum(0)), P[:, count:]] for P in self.places]
 
