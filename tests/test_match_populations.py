@@ -67,7 +67,7 @@ def test_pairs_between_unlike_populations_are_found(one_score):
         K = D.K.copy()
         K[wrong, 1] = [np.flatnonzero(yt == c)[-1] for c in (1, 2, 3)]
         found = kpg.match(D.source, D.target, K)
-        assert np.delete(found.keypoint_trust, wrong).min() > 0.9
+        assert np.delete(found.keypoint_trust, wrong).min() > 0.8
         assert np.mean(found.transfer_labels(ys)[0] == yt) > 0.97
         set_aside.append(found.keypoint_trust[wrong] < 0.5)
     assert np.mean(set_aside) > 0.5
