@@ -94,7 +94,9 @@ class Tests(NamedTuple):
     @property
     def trust(self) -> np.ndarray:
         """The probability that each pair is right."""
-        return expit(np.log(PRIOR_ODDS) + self.pairs[:, _totals(self.pairs).argmax()])
+        # At even odds, or the power would fall until the wrong pairs looked right.
+        power = np.logaddexp(self.pairs, 0).sum(0).argmax()
+        return expit(np.log(PRIOR_ODDS) + self.pairs[:, power])
 
 
 def _totals(ratios: np.ndarray) -> np.ndarray:

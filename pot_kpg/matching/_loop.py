@@ -71,8 +71,7 @@ class Matcher:
         trial = self._cross_validate()
         if trial is None:
             trial = self._with_all_evidence()
-        trust = self._trust(trial)
-        trusted = replace(self._evidence, pairs=pairs[trust >= TRUSTED])
+        trusted = self._trusted(trial)
         run, coarse = self._finish(trial, trusted)
         tests = pair_tests(run, pairs)
         run.score.evidence = replace(trusted, pairs=pairs[tests.trust >= TRUSTED])
@@ -104,15 +103,14 @@ class Matcher:
 
     def _with_all_evidence(self) -> _Trial:
         """The best trial, with a further run. A score must clearly beat the simpler ones."""
-        chosen, coarse = self._trials[0], None
+        chosen, coarse, pairs = self._trials[0], None, self._evidence.pairs
         for trial in self._trials:
-            trust = self._trust(trial) if trial.tests.nats > RELIABLE else None
-            evidence = self._evidence
-            if trust is not None:
-                evidence = replace(evidence, pairs=evidence.pairs[trust >= TRUSTED])
-            if (run := self._search(trial.kind, evidence, coarse)) is None:
+            if (run := self._search(trial.kind, self._evidence, coarse)) is None:
                 continue
             trial.runs.append(run)
+            if trial.tests.nats > RELIABLE and len((kept := self._trusted(trial)).pairs) < len(pairs):
+                run = self._search(trial.kind, kept, coarse) or run
+                trial.runs.append(run)
             if trial.tests.nats <= SIGNIFICANT and self._rests_on_items(run):
                 # Then no given pair steers it, and leaving one out of the last fit is a fair test.
                 every = folds(self._evidence, *self._sides)
@@ -137,14 +135,14 @@ class Matcher:
         control = self._search(type(run.score), evidence, None)
         return control is not None and run.fit.merit > 2 * control.fit.merit
 
-    def _trust(self, trial: _Trial) -> np.ndarray:
+    def _trusted(self, trial: _Trial) -> Evidence:
         """A pair that no fold held out is left out of the best run's last fit."""
         pairs = self._evidence.pairs
         rest = np.setdiff1d(np.arange(len(pairs)), trial.tested)
         tested = Tests(trial.tests.pairs[: len(trial.tested)])
         trust = np.empty(len(pairs))
         trust[[*trial.tested, *rest]] = tested.joined(pair_tests(trial.best, pairs[rest])).trust
-        return trust
+        return replace(self._evidence, pairs=pairs[trust >= TRUSTED])
 
     def _finish(self, trial: _Trial, evidence: Evidence) -> tuple[Run, Run | None]:
         """The last run, and the simplest score's beside it."""

@@ -16,7 +16,7 @@ from ..geometry._points import Points
 from ..geometry._reading import read_domain
 from ..problem._options import Options
 from ._evidence import TRUSTED
-from ._judge import RELIABLE
+from ._judge import RELIABLE, SIGNIFICANT
 from ._loop import Matcher
 from ._matching import Matching
 from ._reading import read_evidence
@@ -126,7 +126,7 @@ def match(
         matcher = Matcher(kinds, sides, replace(on_nodes, pairs=pairs), random_state, report)
         findings, trust, nats = matcher.findings()
     # All that was found holds only if the evidence is more than chance.
-    belief, failure = float(expit(nats - RELIABLE)), _FAILURE * (nats <= RELIABLE)
+    belief, failure = float(expit(nats - SIGNIFICANT)), _FAILURE * (nats <= RELIABLE)
     if failure:
         warn(f"The match is not reliable. {failure}")
         trust = belief * trust

@@ -19,7 +19,6 @@ from ._relations import Relations
 _ROWS_PER_AXIS = 10  # that is whitened: with fewer, all rows become equally far apart
 _NOISE = 4  # times the median axis's variance: more hides noise from a fit, and weak axes too
 _REFITS = 5  # of the distance to a plan of probabilities
-_DOUBT = 4  # the power of its probability by which a pair guides: wrong ones support each other
 
 
 class FeatureScore(PartnerScore):
@@ -69,9 +68,15 @@ class FeatureScore(PartnerScore):
         return Fit(SparseCost(with_values(rarities.listed, -odds)), merit=merit, state=rarities)
 
     def _keypoints(self, plan: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
-        """The sure pairs. What is left of a node's mass goes evenly to all of its candidates."""
+        """The likely pairs. What is left of a node's mass goes evenly to all of its candidates.
+
+        Wrong pairs would come to support each other. They are among the items without a partner,
+        so a pair counts only as far as the sides overlap.
+        """
         mass, i, j = entries(plan)
-        mass = np.maximum(mass.clip(0, 1 / NEIGHBOURS), mass.clip(0, 1) ** _DOUBT)
+        found = min(mass.sum() / min(counts.sum() for counts in self.counts), 1)
+        sure = mass.clip(0, 1) * np.maximum(np.ravel(self.given[i, j]), found)
+        mass = np.maximum(mass.clip(0, 1 / NEIGHBOURS), sure)
         left = [(1 - np.bincount(k, mass)).clip(0)[k] / np.bincount(k)[k] for k in (i, j)]
         return with_values(plan, mass + (left[0] + left[1]) / 2)
 

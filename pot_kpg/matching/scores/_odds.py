@@ -24,8 +24,10 @@ from .._transport import prior_log_odds
 NEIGHBOURS = 16  # that show a row's surroundings: more are steadier, and fewer more local
 _SAMPLE = 300  # rows, on which two distances are compared
 _BINS = np.linspace(-5, 3, 65)  # of the arcsinh of a rarity
-_THINNING = 1.35  # the power of chance's tail: above 1, as a rarity is the mean of two ends'
-_NEAR_COPIES = 10  # times the leverage: more doubts the partners of rows that have near copies
+_THINNING = 1.7  # the power of chance's tail: above 1, as a rarity is the mean of two ends'
+_STRETCH = 1.2  # of a decoy's rarity, since the partner before it shifts the row's ranks by one
+_PRIOR = 0.25  # the pull of a small overlap towards one half, as faint partners are easily missed
+_NEAR_COPIES = 3  # times the leverage: more doubts the partners of rows that have near copies
 
 
 class Distances(NamedTuple):
@@ -122,10 +124,9 @@ def log_odds(
     """
     (values, i, j), (a, b) = entries(rarities), counts
     m, n, width = a.sum(), b.sum(), _BINS[1] - _BINS[0]
-    places = np.arcsinh(values).clip(_BINS[0], _BINS[-1])
-    bins = np.rint((places - _BINS[0]) / width).astype(int)
 
-    def density(weights: np.ndarray) -> np.ndarray:
+    def density(weights: np.ndarray, values: np.ndarray = values) -> np.ndarray:
+        bins = np.rint((np.arcsinh(values) - _BINS[0]) / width).clip(0, len(_BINS) - 1).astype(int)
         return gaussian_filter1d(np.bincount(bins, weights, len(_BINS)), 2) / width
 
     # Only the given pairs were not chosen for being near, so they get up to half of the say.
@@ -134,14 +135,15 @@ def log_odds(
     partners = (1 - say) * density(expected) + say * matched / known * density(expected * given)
     by_row = np.bincount(i, expected, len(a))[i] * b[j] - expected
     by_column = np.bincount(j, expected, len(b))[j] * a[i] - expected
-    decoys = density(m * by_row + n * by_column) / (2 * matched)
+    decoys = density(m * by_row + n * by_column, 2 + _STRETCH * (values - 2)) / (2 * matched)
     chance = np.exp(1 + _THINNING * np.minimum(np.sinh(_BINS) - 1, 0)) * np.cosh(_BINS)
     # Whitening parts two near copies in one table. So decoys miss those between the tables, and
     # few decoys miss anything rare.
-    unseen = _NEAR_COPIES * leverage * max(1 - matched / min(m, n), 0) + 8 / (matched + 1)
+    unseen = _NEAR_COPIES * leverage * max(1 - matched / min(m, n), 0) + 2 / (matched + 1)
     tail = unseen * 1.5 * np.exp(1.5 * _BINS.clip(None, 0))
     strangers = np.maximum(decoys, np.sqrt(m * n) * chance) + np.sqrt(m * n) * tail
     ratios = isotonic_regression((partners + 0.1) / strangers, weights=strangers, increasing=False)
-    odds = np.interp(places, _BINS, np.log(ratios.x))
+    odds = np.interp(np.arcsinh(values), _BINS, np.log(ratios.x))
     tilt = (values.clip(-50) + 1) / 50  # so that the nearer pair wins a tie
-    return odds + np.log(m * n / matched) + prior_log_odds(matched, m, n) - tilt
+    believed = matched + _PRIOR * max(min(m, n) / 2 - matched, 0)
+    return odds + np.log(m * n / matched) + prior_log_odds(believed, m, n) - tilt

@@ -34,6 +34,7 @@ _FIRST_REG = 0.02  # lower trusts a first cost more
 _REG_PER_RESIDUAL = 0.15  # lower sharpens the plan sooner, and keeps its errors
 _PENALTY = 15  # on the target's marginal, over reg: lower lets areas differ, but leaves gaps
 _MIRROR_HANDICAP = 1.05  # how much better a mirror image must fit than the shape as it is
+_PAIR_BONUS = 1.05  # and a match that does without a landmark, than one that keeps it
 _PART = 0.1, 0.85  # the shares of the other's area, by the landmarks, at which a side may be a part
 _PART_SLACK = 1.1  # times its area, that a whole may receive: the landmarks give the scale roughly
 _WHOLE = 1.0, 1.0
@@ -96,7 +97,7 @@ class SurfaceScore(Score):
             yield Start(_fit(cost, _FIRST_REG, (a, b), reading), [Stage(self._refit, _ROUNDS)])
 
     def resume(self, run: Run, coarse: Run | None) -> Start:
-        near_copy = run.fit.merit > 1 / _NEAR_COPY / 4
+        near_copy = self._merit(run.plan, run.fit.state) > 1 / _NEAR_COPY / 4
         return Start(run.fit, [Stage(self._on_all_nodes, 8 if near_copy else 1, 2, gain=0.1)])
 
     def findings(self, run: Run, coarse: Run | None) -> Findings:
@@ -129,6 +130,7 @@ class SurfaceScore(Score):
         features = _stack((1, modes), (weight * precision, reading.guide), (_NORMAL_WEIGHT, facing))
         reg = max(_REG_PER_RESIDUAL * _mean_cost(features, plan), 1e-6)
         merit = self._merit(plan, reading) if resolution == 1 else 0.0
+        merit *= _PAIR_BONUS ** len(self._landmarks)
         return replace(_fit(features, reg, last.weights, reading), merit=merit)
 
     def _merit(self, plan: RoundPlan, reading: _Reading) -> float:
