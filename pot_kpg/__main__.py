@@ -1,17 +1,33 @@
 """``python -m pot_kpg``: find each digit's partner in other features, from ten known pairs."""
 
+import argparse
+import sys
 import time
+from collections.abc import Sequence
 
 import numpy as np
 import ot
 from sklearn.datasets import load_digits
 
-from . import match, solve_sample
+from . import __version__, match, solve_sample
 
 _IMAGES, _FEATURES, _PAIRS = 400, 100, 10
+_OWN_DATA = "For your own data, call pot_kpg.match(source, target, K) from Python."
 
 
-def main() -> None:
+def main(arguments: Sequence[str] = ()) -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m pot_kpg",
+        description="A demo: find each digit's partner in other features, from ten known pairs.",
+        epilog=_OWN_DATA,
+    )
+    parser.add_argument("--version", action="version", version=f"pot_kpg {__version__}")
+    if unknown := parser.parse_known_args(arguments)[1]:
+        parser.error(f"the demo reads no files or settings, got {' '.join(unknown)}. {_OWN_DATA}")
+    _demo()
+
+
+def _demo() -> None:
     rng = np.random.default_rng(0)
     Xs, truth = rng.permutation(load_digits().data)[:_IMAGES], rng.permutation(_IMAGES)
     weights = rng.normal(size=(Xs.shape[1], _FEATURES)) * rng.lognormal(size=(Xs.shape[1], 1))
@@ -37,4 +53,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -2,6 +2,7 @@ import importlib
 import inspect
 import pickle
 import re
+import runpy
 import subprocess
 import sys
 
@@ -45,6 +46,25 @@ def test_the_demo_beats_plain_gromov_wasserstein(capsys):
     main()
     plain, *guided, matched = map(float, re.findall(r"([\d.]+)%", capsys.readouterr().out))
     assert matched > 90 and matched > max(guided) > plain
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "text"),
+    [
+        (["--help"], 0, "usage: python -m pot_kpg"),
+        (["--version"], 0, kpg.__version__),
+        (["old.npy", "-o", "out.csv"], 2, "got old.npy -o out.csv. For your own data, call"),
+    ],
+)
+def test_the_demo_answers_its_arguments_and_does_not_run(
+    arguments, status, text, capsys, monkeypatch
+):
+    monkeypatch.setattr(sys, "argv", ["pot_kpg", *arguments])
+    monkeypatch.delitem(sys.modules, "pot_kpg.__main__")
+    with pytest.raises(SystemExit) as stopped:
+        runpy.run_module("pot_kpg", run_name="__main__")
+    shown = "".join(capsys.readouterr())
+    assert stopped.value.code == status and text in shown and "partners found" not in shown
 
 
 @pytest.mark.parametrize("name", kpg.datasets.__all__)
