@@ -29,7 +29,10 @@ def to_host(name: str, array: Array) -> np.ndarray:
     if is_tensor(array):
         array = from_tensor(name, array)
     try:
-        host = np.asarray(array)
+        try:
+            host = np.asarray(array)
+        except (TypeError, RuntimeError):  # as for a list of tensors on a device
+            host = np.asarray(_with_host_items(name, array))
         if host.dtype == object and array is not None:
             host = np.array(host.tolist())
     except (TypeError, ValueError, RuntimeError) as error:
@@ -42,6 +45,12 @@ def to_host(name: str, array: Array) -> np.ndarray:
             got = f"the columns {texts[:5]}. Drop them, or make names the index" if texts else got
         raise ValueError(f"{name} must hold real numbers and no missing values, got {got}.")
     return host
+
+
+def _with_host_items(name: str, items: Array) -> Array:
+    if isinstance(items, list | tuple):
+        return [_with_host_items(name, item) for item in items]
+    return from_tensor(name, items) if is_tensor(items) and not is_traced(items) else items
 
 
 def _refuse_unless_table(name: str, array: Array) -> None:

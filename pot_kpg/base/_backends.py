@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from ot.backend import NumpyBackend, get_backend
 
-from ._devices import is_torch
+from ._devices import device_of, is_torch
+from ._stand_in import StandIn
 
 Array: TypeAlias = Any  # of any POT backend; as an argument, also a list or a DataFrame
 NUMPY = NumpyBackend()
@@ -23,12 +24,17 @@ def backend_of(array: Array) -> Any:
     try:
         backend = get_backend(array)
     except ValueError:
-        return NUMPY
+        return StandIn.of(array) or NUMPY
     return NUMPY if backend.__name__ == "numpy" else backend
 
 
 def is_tensor(array: Array) -> bool:
     return backend_of(array) is not NUMPY
+
+
+def is_unknown_to_pot(array: Array) -> bool:
+    """Whether the array is a tensor that POT's own functions do not take."""
+    return isinstance(backend_of(array), StandIn)
 
 
 def float_bits(array: Array) -> int:
@@ -70,7 +76,10 @@ class Output:
 
     @classmethod
     def of(cls, typed: Iterable[Array], others: Iterable[Array] = ()) -> "Output":
-        """The widest dtype of `typed`, on the device of the first tensor among all arguments."""
+        """The widest dtype of `typed`, on the device of the first tensor among all arguments.
+
+        A device without float64 gets float32.
+        """
         typed = [array for array in typed if array is not None]
         tensors = [array for array in (*typed, *others) if is_tensor(array)]
         widest = max(typed, key=float_bits)
@@ -82,16 +91,24 @@ class Output:
             raise ValueError(f"The arguments mix {' and '.join(names)} arrays. Use one backend.")
         nx = backend_of(tensors[0])
         keeps_dtype = is_tensor(widest) and float_bits(widest) < 64
+        if dtype == np.float64 and not device_of(tensors[0]).has_float64:
+            dtype = np.float32
         empty = nx.zeros((0,), type_as=nx.detach(tensors[0]))
         return cls(nx, cast(empty, widest.dtype if keeps_dtype else dtype))
 
     def widened(self) -> "Output":
-        """The same backend and device in float64, for intermediate results."""
+        """The same backend in float64, for intermediate results; on the same device if it can."""
+        if is_torch(self.like):
+            return Output(self.nx, device_of(self.like).for_float64().empty((0,)))
         return Output(self.nx, cast(self.like, np.float64))
 
     def send(self, array: Array) -> Array:
-        """Convert an array or a number. A tensor keeps its gradient."""
+        """Convert an array or a number. A tensor keeps its gradient, from whatever device."""
+        if is_torch(array):
+            return device_of(self.like).move(array, self.like.dtype)
         if is_tensor(array):
+            if self.nx.__name__ == "jax":
+                array = sys.modules["jax"].device_put(array, next(iter(self.like.devices())))
             return cast(array, self.like.dtype)
         with np.errstate(over="ignore"):  # `cast_error` reports it
             if self.nx is NUMPY:
@@ -108,8 +125,10 @@ class Output:
         largest = max(float(array.max()), -float(array.min()))
         if size * float(info.tiny / info.eps) < largest < float(info.max):
             return 0.0  # it would not matter if all that is subnormal became 0
-        sent = cast(self.send(array), np.float32)
-        sent = sent if is_torch(array) else self.nx.to_numpy(sent)
+        if is_torch(array):
+            sent = array.to(self.like.dtype)
+        else:
+            sent = self.nx.to_numpy(cast(self.send(array), np.float32))
         error = float(abs(sent - array).sum()) / (float(abs(array).sum()) or 1)
         return error if error > _CAST_ROUNDING[float_bits(self.like)] else 0.0
 

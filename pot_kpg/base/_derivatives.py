@@ -23,7 +23,7 @@ def attach_gradients(
     for tensor, gradient in gradients:
         if is_traced(tensor) and math.prod(np.shape(gradient)) == math.prod(tensor.shape):
             tensor = dense_tensor(tensor)
-            finite = nx.where(nx.isfinite(tensor), tensor, nx.zeros((), type_as=output.like))
+            finite = nx.where(nx.isfinite(tensor), tensor, 0.0)
             slopes = output.send(gradient.clip(-largest, largest))
             result = result + nx.sum(output.send(increment(finite)) * slopes)
     return result

@@ -28,13 +28,41 @@ class Device:
     def is_gpu(self) -> bool:
         return self.place is not None and self.place.type == "cuda"
 
+    @property
+    def has_float64(self) -> bool:
+        """Apple's MPS has none."""
+        try:
+            self.empty((0,))
+        except (TypeError, RuntimeError):
+            return False
+        return True
+
+    def for_float64(self) -> "Device":
+        """Where this device's tensors are worked on in float64: here, or else on torch's CPU."""
+        return self if self.has_float64 else Device(self.xp.device("cpu"))
+
     def put(self, array: Any, dtype: Any = None) -> Any:
         """An array or a tensor as one of this device, without gradient. It may share memory."""
         if self.place is None:
             return np.asarray(array, dtype)
-        if not is_torch(array):  # torch takes neither read-only arrays nor negative strides
-            array = self.xp.from_numpy(np.array(array))
-        return array.detach().to(self.place, self._dtype(dtype or array.dtype))
+        if is_torch(array):
+            return self.move(array.detach(), dtype)
+        # Torch takes neither read-only arrays nor negative strides. CUDA has read pageable memory
+        # by the time the call returns, so the host need not wait for the device's queue.
+        copy = self.xp.from_numpy(np.array(array))
+        return copy.to(self.place, self._dtype(dtype or copy.dtype), non_blocking=self.is_gpu)
+
+    def put_all(self, arrays: list[Any]) -> list[Any]:
+        """Vectors and numbers in float64 from the host, in a single copy."""
+        parts = self.put(np.hstack(arrays)).split([np.size(x) for x in arrays])
+        return [part if np.ndim(x) else part[0] for x, part in zip(arrays, parts, strict=True)]
+
+    def move(self, tensor: Any, dtype: Any = None) -> Any:
+        """A tensor on this device, with its gradient. Only the side that has float64 sees it."""
+        dtype = self._dtype(dtype or tensor.dtype)
+        if dtype == self.xp.float64:
+            return tensor.to(self.place).to(dtype)
+        return tensor.to(dtype).to(self.place)
 
     def empty(self, shape: tuple[int, ...], dtype: Any = np.float64) -> Any:
         if self.place is None:
@@ -99,6 +127,16 @@ def inner(first: Any, second: Any) -> float:
     for rows in blocks:
         wide += first[rows].double().ravel() @ second[rows].double().ravel()
     return float(wide)
+
+
+def running_sums(vector: Any) -> Any:
+    """``cumsum``, which CUDA refuses on floats once deterministic algorithms are asked for."""
+    xp = namespace(vector)
+    if not (device_of(vector).is_gpu and xp.are_deterministic_algorithms_enabled()):
+        return vector.cumsum(0)
+    for shift in (2**k for k in range((len(vector) - 1).bit_length())):
+        vector = xp.cat([vector[:shift], vector[shift:] + vector[:-shift]])
+    return vector
 
 
 def log_tail_sums(logs: Any) -> Any:

@@ -7,7 +7,7 @@ import ot
 import scipy.sparse
 
 from ..base._arrays import to_host
-from ..base._backends import Array, Output, backend_of, is_tensor
+from ..base._backends import Array, Output, backend_of, is_tensor, is_traced, is_unknown_to_pot
 from ..base._derivatives import increment
 from ..base._devices import device_of, is_torch, namespace
 from ..base._limits import require_dense
@@ -44,8 +44,12 @@ def squared_distances(X: Array, Y: Array, centred: bool = False) -> Array:
 def exact_distances(X: Array, Y: Array) -> Array:
     """Euclidean ones from the differences, in float64 and without gradient. JAX's are in NumPy."""
     if is_torch(X):
-        X, Y = (device_of(X).put(Z, np.float64) for Z in (X, Y))
-        return namespace(X).cdist(X, Y, compute_mode="donot_use_mm_for_euclid_dist")
+        device = device_of(X).for_float64()
+        X, Y = (device.put(Z, np.float64) for Z in (X, Y))
+        roots = device.empty((len(X), len(Y)))
+        for rows in device.row_blocks(roots.shape):  # CUDA's kernel takes fewer than 2³¹ pairs
+            roots[rows] = device.xp.cdist(X[rows], Y, compute_mode="donot_use_mm_for_euclid_dist")
+        return roots
     return ot.dist(to_host("X", X), to_host("Y", Y), metric="euclidean", backend="scipy")
 
 
@@ -64,6 +68,14 @@ def distances(X: Array, Y: Array, metric: Metric) -> Array:
         squares = squared_distances(X, Y)
         roots, slopes = map(Output.of([squares]).send, (roots, slopes))
         return roots + slopes * increment(squares)
+    if is_unknown_to_pot(X):
+        if is_traced(X) or is_traced(Y):
+            raise ValueError(
+                f"The gradient of the {metric} distance needs POT's {nx.__name__} backend, which "
+                f"POT has not loaded. Unset POT_BACKEND_DISABLE_* or upgrade {nx.__name__}, or use "
+                "a Euclidean distance."
+            )
+        return Output.of([X]).send(distances(to_host("X", X), to_host("Y", Y), metric))
     if is_tensor(X):  # POT broadcasts the features against all pairs
         what, remedy = f"The {metric} distance on tensors", "Use NumPy arrays, or a Euclidean one."
         require_dense(what, (len(X), len(Y)), 3 * X.shape[1], remedy)

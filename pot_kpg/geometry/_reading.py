@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..base._arrays import read_finite, read_points, read_sparse, refuse_entries
-from ..base._backends import Array, Output, float_bits, is_tensor, is_traced
+from ..base._backends import Array, Output, float_bits, is_tensor, is_traced, is_unknown_to_pot
 from ..base._devices import device_of
 from ..base._names import feature_names, row_names, table_of
 from ..base._scalars import read_sides
@@ -51,6 +51,7 @@ def read_domain(name: str, given: Any) -> Geometry:
 
 
 def _read(name: str, X: Array, metric: Metric, on_host: bool) -> Geometry:
+    on_host |= is_unknown_to_pot(X) and not is_traced(X)
     if is_tensor(X) and not is_traced(X) and not callable(metric):
         on_host |= float_bits(Output.of([X]).widened().like) < 64  # JAX would round the points
     if metric == "precomputed":

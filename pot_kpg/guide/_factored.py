@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
-from ..base._devices import HOST, fetch, namespace
+from ..base._devices import HOST, fetch, namespace, running_sums
 from ..base._indices import slices
 from ..base._limits import require_memory
 from ..costs._factored import FactoredCost
@@ -58,7 +58,7 @@ def _main_directions(
             scatter += centred.T @ centred / len(logs)
     variances, axes = namespace(centre).linalg.eigh(scatter)
     # Relative, since G is about to be divided by its maximum.
-    return centre, axes[:, variances.cumsum(0) > accuracy * variances.sum()]
+    return centre, axes[:, running_sums(variances) > accuracy * variances.sum()]
 
 
 def factored_kullback_leibler(first: Relations, second: Relations) -> FactoredCost:

@@ -95,7 +95,7 @@ def guiding_matrix(
     m, n = shape = len(source), len(target)
     pairs, traced = read_pairs(K, shape), source.traced or target.traced
     beside = settings.memory(source, target, len(pairs.i), lazy=False) / (8 * m * n)
-    copies, device = _COPIES + AUTOGRAD_COPIES * traced + beside, device_of(output.like)
+    copies, device = _COPIES + AUTOGRAD_COPIES * traced + beside, device_of(output.widened().like)
     require_dense("guiding_matrix", shape, copies, device=device)
     guide = dense_guide(source, target, pairs, settings)
     narrow = float_bits(output.like) == 16  # nothing that matters in G leaves float32's range

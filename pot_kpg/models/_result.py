@@ -18,6 +18,9 @@ from ..base._sparse import dense_tensor
 from ..base._stored import Stored
 from ._outcome import Outcome, cast_failure, warn_of
 
+# The arguments of `OTResult` that a pickle holds.
+_FIELDS = "potentials", "value", "value_linear", "value_quad", "plan", "lazy_plan", "log", "status"
+
 
 class Result(Stored, OTResult):
     """An ``ot.utils.OTResult`` that says whether it converged, moves values, and pickles."""
@@ -57,9 +60,9 @@ class Result(Stored, OTResult):
     @property
     def plan(self) -> Array:
         """The plan as an array. A lazy result builds it only from a sparse plan."""
-        if self._lazy_plan is None or not self._lazy_plan.has_sparse_core:
-            return self._plan
-        require_dense("The plan as an array", self._lazy_plan.shape, 2, "Use sparse_plan.")
+        if self.lazy_plan is None or not self.lazy_plan.has_sparse_core:
+            return super().plan
+        require_dense("The plan as an array", self.lazy_plan.shape, 2, "Use sparse_plan.")
         plan = self.sparse_plan.toarray()
         if lost := cast_failure(self._output, {"plan": plan}):
             warn(lost, ConvergenceWarning)
@@ -68,14 +71,14 @@ class Result(Stored, OTResult):
     @cached_property
     def sparse_plan(self) -> Array:
         """The plan as a SciPy matrix, on any backend. A lazy result with `reg` has none."""
-        if self._lazy_plan is None:
-            plan = to_host("plan", self._plan)
+        if self.lazy_plan is None:
+            plan = to_host("plan", self.plan)
             entries = int(np.count_nonzero(plan))
             require_memory(f"A sparse plan of {entries:,} entries", 40 * entries, "Use plan.")
             return scipy.sparse.csr_matrix(
                 plan.astype(np.result_type(plan, np.float32), copy=False)
             )
-        return self._lazy_plan.sparse() if self._lazy_plan.has_sparse_core else None
+        return self.lazy_plan.sparse() if self.lazy_plan.has_sparse_core else None
 
     @property
     def marginals(self) -> tuple[Array, Array]:
@@ -126,9 +129,9 @@ class Result(Stored, OTResult):
 
     def _held(self) -> Any:
         """The plan in the form that it is held in. Sums in half precision would stall."""
-        if self._lazy_plan is not None:
-            return self._lazy_plan
-        return cast(self._plan, np.float32) if float_bits(self._plan) == 16 else self._plan
+        if self.lazy_plan is not None:
+            return self.lazy_plan
+        return cast(self.plan, np.float32) if float_bits(self.plan) == 16 else self.plan
 
     def _move(self, plan: Any, v: Array) -> Array:
         output, (plan, values) = Output.of([self.potential_a], [v]), operands(plan, "v", v)
@@ -146,10 +149,15 @@ class Result(Stored, OTResult):
         return Output.of([self.potential_a])
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_backend": None}  # POT's torch backend does not pickle
+        """POT's part is stored by its public names, so that its private ones may change."""
+        pots, base = vars(OTResult()), super()
+        own = {name: value for name, value in vars(self).items() if name not in pots}
+        return own | {f"_{name}": getattr(base, name) for name in _FIELDS}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({**state, "_backend": backend_of(state["_potentials"][0])})
+        fields = {name: state[f"_{name}"] for name in _FIELDS}
+        super().__setstate__(state)
+        OTResult.__init__(self, **fields, backend=backend_of(fields["potentials"][0]))
 
 
 def warn_of_result(outcome: Outcome) -> bool:
@@ -176,6 +184,8 @@ def operands(plan: Any, name: str, values: Array) -> tuple[Any, Array]:
         refuse_gradient(name, values)
         return plan, as_float64(name, host)
     wider = Output.of([plan, values, np.zeros(0, np.float32)])
+    if 64 in (float_bits(plan), float_bits(values)):  # which the first tensor's device may lack
+        wider = wider.widened()
     if float_bits(plan) < float_bits(wider.like):
         require_dense(
             "The plan in a wider dtype", plan.shape, 1, f"Pass {name} in the plan's dtype."

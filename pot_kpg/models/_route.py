@@ -51,7 +51,13 @@ def methods_for(reg: float, balanced: bool, quadratic: bool, lazy: bool) -> tupl
 def choose_method(options: Options, balanced: bool, quadratic: bool) -> Options:
     """Any method but ``"device"`` moves the work to the host."""
     methods = methods_for(options.reg, balanced, quadratic, options.lazy)
-    if options.reg and options.device != HOST:
+    if not options.device.has_float64:
+        if options.method == "device":
+            raise ValueError(
+                f'method="device" needs float64, which {options.device.place} lacks. Use '
+                'method="auto", which solves on the host and returns the result on that device.'
+            )
+    elif options.reg and options.device != HOST:
         methods = ("device", *methods) if options.device.is_gpu else (*methods, "device")
     elif options.method == "device":
         raise ValueError(

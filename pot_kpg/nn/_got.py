@@ -272,5 +272,5 @@ def _project(name: str, g: torch.nn.Module | None, tokens: Tensor, mask: Tensor 
 
 
 def _weights(tokens: Tensor, mask: Tensor | None) -> Tensor:
-    real = tokens.new_ones(tokens.shape[:2]) if mask is None else mask.to(tokens.dtype)
+    real = tokens.new_ones(tokens.shape[:2]) if mask is None else mask.to(tokens)
     return real / real.sum(1, keepdim=True)

@@ -6,7 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..base._backends import Output
 from ..base._compiling import not_compiled
+from ..base._devices import device_of
 from ..base._errors import warn
 from ..base._limits import SOLVER_COPIES, require_memory
 from ..base._pairs import NO_PAIRS, Pairs
@@ -157,7 +159,7 @@ class KeypointLoss(Loss):
             xs, xt, logits = widen(xs, xt, logits)
             batch = fingerprint([xs, ys.to(xs), xt, logits])
             self._check_values(xs, ys, xt, logits)
-            ys, keypoints = ys.long(), recall(self, batch)
+            ys, keypoints = ys.to(xs.device, torch.long), recall(self, batch)
             if keypoints is None:
                 if self.training:
                     self._follow([xs, xt], [ys, logits.argmax(1)])
@@ -173,7 +175,8 @@ class KeypointLoss(Loss):
     def _require_room(self, xs: Tensor, xt: Tensor) -> None:
         (m, features), n, classes = xs.shape, len(xt), self.n_classes
         needed = 8.0 * SOLVER_COPIES * m * n
-        if xs.device.type == "cpu":  # another device raises its own error for what it holds
+        # Another device raises its own error for what it holds.
+        if device_of(xs).for_float64().place.type == "cpu":
             count = min(int(self.seen[0].sum()) + m, int(self.seen[1].sum()) + n, classes)
             entries = _COST_COPIES * (m + count) * (n + count) + _LOGIT_COPIES * (m + n) * classes
             needed = 8.0 * (entries + _FEATURE_COPIES * (m + n + classes) * features)
@@ -216,16 +219,16 @@ class KeypointLoss(Loss):
         count = keypoints.shape[1]
         if count < 2 or self.alpha == 1:
             return 0.0
-        bits = torch.finfo(xs.dtype).bits
+        bits, output = torch.finfo(xs.dtype).bits, Output.of([xs])
         source, target = (
-            Points(name, torch.cat([centres, rows]).double(), bits=bits)
+            Points(name, output.widened().send(torch.cat([centres, rows])), bits=bits)
             for name, centres, rows in zip(("xs", "xt"), keypoints, (xs, xt), strict=True)
         )
         pairs = Pairs(np.arange(count), np.arange(count))
         guide = dense_guide(source, target, pairs, self._guide_settings())
         for doubt in guide.doubts:
             warn(doubt)
-        return guide.G.values[count:, count:].to(xs.dtype)
+        return output.send(guide.G.values[count:, count:])
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         saved = state.get(prefix + "centres")

@@ -49,7 +49,9 @@ def rank_affinity(xx: Tensor, yy: Tensor, a: Tensor, b: Tensor) -> Tensor:
     def quantiles(cosines: Tensor, weights: Tensor) -> Tensor:
         order = (cosines @ weights).argsort(dim=1, stable=True)
         ordered = weights.gather(1, order)
-        return torch.empty_like(weights).scatter_(1, order, ordered.cumsum(1) - ordered / 2)
+        # Real tokens weigh the same, and CUDA has a deterministic `cumsum` only for integers.
+        sums = (ordered > 0).cumsum(1) * weights.amax(1, keepdim=True)
+        return torch.empty_like(weights).scatter_(1, order, sums - ordered / 2)
 
     return -2 * (quantiles(xx, a) - quantiles(yy, b.mT).mT).abs()
 

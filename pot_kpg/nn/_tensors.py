@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..base._devices import Device
+
 
 def check_tensor(name: str, value: Any, **axes: int | None) -> None:
     """`axes` names each axis, with its size where that is known."""
@@ -25,9 +27,15 @@ def check_tensor(name: str, value: Any, **axes: int | None) -> None:
 
 
 def widen(*tensors: Tensor) -> list[Tensor]:
-    """In their widest dtype, and at least in float32: scalings overflow half precision."""
+    """On the first one's device, in their widest dtype that it has.
+
+    That is at least float32: scalings overflow half precision.
+    """
     dtype = functools.reduce(torch.promote_types, [t.dtype for t in tensors], torch.float32)
-    return [tensor.to(dtype) for tensor in tensors]
+    if all(tensor.device == tensors[0].device for tensor in tensors):
+        return [tensor.to(dtype) for tensor in tensors]
+    device = Device(tensors[0].device)
+    return [device.move(t, dtype if device.has_float64 else torch.float32) for t in tensors]
 
 
 def full_precision(tensor: Tensor) -> AbstractContextManager:

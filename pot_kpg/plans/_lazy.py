@@ -10,6 +10,8 @@ import scipy.sparse
 from ot.utils import LazyTensor
 from scipy.special import xlogy
 
+from ..base._arrays import refuse_gradient, to_host
+from ..base._backends import is_tensor, is_traced
 from ..base._devices import HOST, Device, fetch
 from ..base._indices import slices
 from ..base._limits import require_memory
@@ -136,14 +138,14 @@ class LazyPlan(Stored, Plan, LazyTensor):
         return np.concatenate([plan[rows].argmax(1) for rows in slices(m, _ENTRIES // n)])
 
     def __matmul__(self, values: Any) -> np.ndarray:
-        values = np.asarray(_dense(values), np.float64)
+        values = np.asarray(_operand(values), np.float64)
         return self.left @ (self.core @ (self.right.T @ values)) + self.pinned @ values
 
     def __rmatmul__(self, values: Any) -> np.ndarray:
-        return (self.T @ np.transpose(_dense(values))).T
+        return (self.T @ np.transpose(_operand(values))).T
 
     def __mul__(self, factor: float) -> "LazyPlan":
-        sent, received = self.sums
+        factor, (sent, received) = _operand(factor), self.sums
         negentropy = factor * self.core_negentropy + xlogy(factor, factor) * sent.sum()
         sums = factor * sent, factor * received
         return LazyPlan(
@@ -233,7 +235,9 @@ class LazyPlan(Stored, Plan, LazyTensor):
         if len(keys) > 2 or any(part is None for part in keys):
             raise IndexError("A plan takes an index for its rows and one for its columns.")
         keys = (*(slice(None) if part is ... else part for part in keys), slice(None))[:2]
-        i, j = (np.arange(size)[part] for size, part in zip(self.shape, keys, strict=True))
+        i, j = (
+            np.arange(size)[_operand(part)] for size, part in zip(self.shape, keys, strict=True)
+        )
         if any(isinstance(part, slice) for part in keys):
             i = i.reshape(i.shape + (1,) * j.ndim)
         pairs = np.broadcast(i, j)
@@ -265,6 +269,18 @@ class LazyPlan(Stored, Plan, LazyTensor):
 
 def _dense(matrix: Any) -> Any:
     return matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
+
+
+def _operand(given: Any) -> Any:
+    """What a lazy plan is multiplied or indexed by, as NumPy takes it."""
+    if isinstance(given, list):
+        return [_operand(item) for item in given]
+    if not is_tensor(given):
+        return _dense(given)
+    name = "The operand of lazy_plan"
+    if is_traced(given):
+        refuse_gradient(name, given * 1)  # under torch.no_grad, a product asks for none
+    return to_host(name, given)[()]
 
 
 def _multiply(block: np.ndarray, rows: slice, values: np.ndarray) -> Tally:

@@ -16,7 +16,7 @@ from ..base._arrays import (
     to_host,
 )
 from ..base._backends import Array, float_bits, is_tensor, is_traced
-from ..base._devices import device_of, fetch, is_torch
+from ..base._devices import HOST, device_of, fetch, is_torch
 from ..base._limits import AUTOGRAD_COPIES, SOLVER_COPIES, require_dense, require_gromov
 from ..base._names import Names, aligned, feature_names, named, row_names
 from ..base._pairs import read_pairs
@@ -159,6 +159,7 @@ def _blended(
 
 def _allowed_range(term: Term, forbidden: np.ndarray | None) -> float:
     device = device_of(term.given)
+    device = device if device.has_float64 else HOST
     values = term.cost.on(device).toarray()
     low, high = extremes(term.name, values if forbidden is None else values[device.put(~forbidden)])
     return high - low

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from scipy.special import kl_div
 
-from ..base._devices import Device, log_tail_sums, namespace
+from ..base._devices import Device, log_tail_sums, namespace, running_sums
 
 
 class Response(NamedTuple):
@@ -152,9 +152,9 @@ class Capped(Marginal):
         depth = (xp.where(forced, -np.inf, base).max() - base) / reg
         full = xp.log(self.weights) - log_sums
         fills_at = xp.where(forced, -np.inf, full - depth)
-        order, ranks = fills_at.argsort(), xp.ones_like(full).cumsum(0)
+        order, ranks = fills_at.argsort(), xp.ones_like(forced).cumsum(0)
         caps = (self.weights * ~forced)[order]
-        left = self.mass - (self.weights * forced).sum() - (caps.cumsum(0) - caps)
+        left = self.mass - (self.weights * forced).sum() - (running_sums(caps) - caps)
         possible = (left > 0) & ~forced[order]
         levels = xp.log(xp.where(possible, left, 1.0)) - log_tail_sums((log_sums + depth)[order])
         fits = possible & (levels <= fills_at[order])

@@ -53,7 +53,7 @@ class Sweep(NamedTuple):
         return 1e-14 * size + (self.rounding + self.skipped) * self.received.sum()
 
     def on(self, device: Device) -> "Sweep":
-        return self if device == HOST else self._of_parts(list(map(device.put, self._parts)))
+        return self if device == HOST else self._of_parts(device.put_all(self._parts))
 
     def fetched(self, numbers: list[Any]) -> tuple["Sweep", list[float]]:
         """Back on the host, together with some other numbers."""
