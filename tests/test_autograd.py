@@ -47,7 +47,7 @@ def test_compiling_gives_the_same_gradient_at_each_size(value):
         assert_allclose(gradient(compiled, x), gradient(lambda x: value(2 * x), x))
 
 
-def test_the_first_call_may_be_compiled():
+def test_the_first_call_may_be_compiled(torch_in_children):
     code = """
 import torch, pot_kpg
 value = torch.compile(lambda G: pot_kpg.kpg_rl2([], [], None, G, []), backend="eager")

@@ -30,7 +30,7 @@ def data(tmp_path, rng):
     return tmp_path
 
 
-def test_retrieval_learns_from_region_features(data):
+def test_retrieval_learns_from_region_features(data, torch_in_children):
     options = ["--jobs=1", "--steps=20", "--width=16", "--rate=0.03", "--weights=0.1"]
     command = [sys.executable, FOLDER / "retrieval.py", data, *options]
     run = subprocess.run(command, capture_output=True, text=True)

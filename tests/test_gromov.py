@@ -67,7 +67,7 @@ def test_a_minimum_inside_a_face_is_reached(seed):
 
 
 @pytest.mark.parametrize("kind", KINDS[:2])
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", seeds(1, 5, also=[3]))
 def test_without_keypoints_it_is_pot(seed, kind):
     rng = np.random.default_rng(seed)
     a, b = (w / w.sum() for w in (rng.random(9) + 0.2, rng.random(7) + 0.2))

@@ -294,7 +294,7 @@ def test_bad_batches_are_refused_and_leave_the_centres_alone():
     assert not loss.seen.any()
 
 
-def test_without_torch_the_rest_works_and_nn_names_the_extra():
+def test_without_torch_the_rest_works_and_nn_names_the_extra(torch_in_children):
     script = """
 import sys
 class NoTorch:

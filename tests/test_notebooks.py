@@ -26,7 +26,9 @@ def test_there_are_notebooks():
 
 
 @every_notebook
-def test_it_runs_and_draws_without_a_warning(path, tmp_path, monkeypatch):
+def test_it_runs_and_draws_without_a_warning(path, tmp_path, monkeypatch, request):
+    if "import torch" in path.read_text(encoding="utf-8"):
+        request.getfixturevalue("torch_in_children")
     monkeypatch.delenv("MPLBACKEND", raising=False)  # the kernel then shows its pictures inline
     notebook = nbformat.read(path, as_version=4)
     check_outputs(NotebookClient(notebook, timeout=300).execute(cwd=tmp_path))
