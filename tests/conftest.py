@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -16,6 +17,10 @@ if jax.__version__.startswith(
         "XLA_FLAGS",
         "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1",
     )
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks through all of torch, JAX and cvxpy
 
 
 @pytest.fixture(scope="session", autouse=True)

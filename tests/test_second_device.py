@@ -24,11 +24,11 @@ G, M, C1, C2 = (
 )
 MASK = (np.arange(16)[:, None] + np.arange(12) != 20) | (np.arange(16) < 4)[:, None]
 PLACES = {"all": [THERE], "first": [THERE, "cpu", "cpu"], "others": ["cpu", THERE, THERE]}
-POINTS, ENTROPIC = (D.Xs, D.Xt), {"reg": 0.1, "stopThr": 1e-6}
+POINTS, ENTROPIC = (D.Xs, D.Xt), {"reg": 0.5, "stopThr": 1e-6}
 
 
 def sample(**options):
-    return lambda x, y, a=None: kpg.solve_sample(x, y, K, a, reg=0.1, tol=1e-6, **options).value
+    return lambda x, y, a=None: kpg.solve_sample(x, y, K, a, reg=0.3, tol=1e-6, **options).value
 
 
 def result(x, y, **options):
