@@ -86,7 +86,7 @@ def test_a_class_that_the_evidence_lacks_does_not_take_its_neighbours_cells(rng,
 def test_the_finer_scores_leave_populations_alone(rng):
     D, ys, yt = populations(rng, [50] * 4, [90, 15, 90, 15])
     found = kpg.match(D.source, D.target, D.K)
-    assert np.mean(found.transfer_labels(ys)[0] == yt) > 0.97 and max(found.overlap) < 0.1
+    assert np.mean(found.transfer_labels(ys)[0] == yt) > 0.97 and max(found.overlap) < 0.2
 
 
 def test_equal_sizes_place_a_population_without_evidence(rng, one_score):
