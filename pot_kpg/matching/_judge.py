@@ -19,7 +19,7 @@ from ._evidence import PRIOR_ODDS, Evidence
 from ._score import Run, Score
 
 SIGNIFICANT = math.log(100)  # nats, which shuffled evidence reaches about once in a hundred times
-RELIABLE = math.log(20)  # nats: a ratio with a mean of 1 reaches 20 at most once in 20 times
+RELIABLE = math.log(10)  # nats for the verdict, which it reaches less than once in twenty times
 _FOLDS = 4  # more leave more evidence to each run, and take more runs
 _TESTED = 40  # pieces of a kind: more would add time, and change no verdict
 _ALTERNATIVES = 200  # items whose labels or features stand in for shuffled ones
