@@ -18,7 +18,7 @@ _FAR = 20  # links over which the evidence spreads: more fill a population, but 
 _ROUNDS = 4  # of the mean field, after which the classes hardly change
 _FLOOR = 0.1  # shared out among the classes under each factor, so that none has a veto
 _SPARSE = 4  # how fast that floor rises as the evidence overlooks classes, and again for those
-_DISCOUNT = 0.75  # the power that allows for factors that repeat each other
+_DISCOUNT = 0.7  # the power that allows for factors that repeat each other
 
 
 def class_probabilities(plan: Any, source: Side, target: Side, Y: np.ndarray) -> np.ndarray:
@@ -50,7 +50,8 @@ def _field(
         neighbours = walk @ _spread(walk, shares, _NEAR - 1)
         # The neighbours and the plan already hold most of what the classes' sizes tell.
         shares = _shares(own * (neighbours + floor) * np.cbrt(shares.mean(0)))
-    return coherence * _shares(shares**_DISCOUNT) + (1 - coherence) * sent
+    # A field pools many links, so it fails far less often than one link does.
+    return sent + (1 - (1 - coherence) ** 2) * (_shares(shares**_DISCOUNT) - sent)
 
 
 def _nearness(walk: Any, votes: np.ndarray, anchored: np.ndarray) -> np.ndarray | float:

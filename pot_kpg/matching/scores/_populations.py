@@ -32,6 +32,7 @@ from ._points import PointScore
 _COLUMNS = 64  # of pairs and of common features in the guide: more add time, and no finer detail
 _ROUNDS = 4  # after which a plan hardly changes
 _REG = 0.04  # on cosines: softer is safer, but blurs
+_TAIL = 8  # the power by which a prediction falls with the cost, before the judge tempers it
 _PENALTY = 0.1  # on free marginals: lower follows unlike sizes, but gathers in dense cores
 _UNEQUAL = 0.12  # the share of the mass that must shift: unlike noise alone shifts less
 _STEPS = 6  # along the coarse graph: more fill a population, but leak into the next
@@ -53,12 +54,18 @@ class PopulationScore(PointScore):
         return Start(self._refit(run.fit, run.plan, 0), stages)
 
     def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
-        """A node in a given pair goes by the coordinates alone: the guide would vouch for it."""
-        odds = super().predict(run, side, nodes).astype(np.float64)
-        if (given := np.isin(nodes, self.evidence.pairs[:, side])).any():
-            cost = self._turned(run.plan)
-            odds[given] = (cost.T if side else cost).rows(nodes[given]) / -_REG
-        return odds
+        """Between neighbourhoods, and with heavy tails: a right pair may hold an atypical item.
+
+        A node in a given pair goes by the coordinates alone, since the guide would vouch for it.
+        """
+        given = np.isin(nodes, self.evidence.pairs[:, side])
+        costs = np.empty((len(nodes), len(self.counts[1 - side])))
+        for rows in filter(np.any, (given, ~given)):
+            cost = self._turned(run.plan) if rows is given else run.fit.cost
+            factors = zip((s.neighbours for s in self.sides), (cost.left, cost.right), strict=True)
+            cost = FactoredCost(*(g.averaged(g.pool(Z), steps=2)[g.node_of] for g, Z in factors))
+            costs[rows] = (cost.T if side else cost).rows(nodes[rows])
+        return -_TAIL * np.log(costs.clip(0) + _REG)
 
     def findings(self, run: Run, coarse: Run | None) -> Findings:
         kept, sides = run.plan.largest_entries(MOST_CANDIDATES), []
@@ -143,7 +150,8 @@ class PopulationScore(PointScore):
         One more node, whose partner is drawn at random, stands in where there are no pairs.
         """
         i, j = self.evidence.pairs[spread(len(self.evidence.pairs), _COLUMNS)].T
-        chances = softmax(self.predict(run, 0, np.append(i, self.source.sweep.argmin())), axis=1)
+        costs = self._turned(run.plan).rows(np.append(i, self.source.sweep.argmin()))
+        chances = softmax(costs / -_REG, axis=1)
         found = np.append(chances[np.arange(len(j)), j], chances[-1].mean())
         return found.mean(), (chances**2).sum(1).mean()
 
