@@ -19,3 +19,12 @@ def unit_rows(X: np.ndarray) -> np.ndarray:
     """A row that is 0 but for rounding is left as it is."""
     with GLOBAL_STATE:
         return normalize(X)
+
+
+def on_sphere(Z: np.ndarray, dimension: float) -> np.ndarray:
+    """The directions of rows about 1 long.
+
+    In few dimensions they would lose the radius, so a coordinate is added first.
+    """
+    Z = np.c_[Z, np.full(len(Z), 2 / np.sqrt(dimension))]
+    return Z / np.linalg.norm(Z, axis=1, keepdims=True)

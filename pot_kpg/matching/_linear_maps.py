@@ -11,6 +11,7 @@ import numpy as np
 
 from ..base._indices import spread
 from ..geometry._components import Components
+from ..geometry._scaling import on_sphere
 
 Affine: TypeAlias = tuple[np.ndarray, np.ndarray]
 
@@ -18,7 +19,7 @@ _FOLDS, _TESTED = 5, 100  # pairs, after which no further fold is held out
 _RIVALS = 2000  # target rows, among which a held-out partner is ranked
 # The weight of the soft plan beside the sure pairs, the whitening's ridge in mean variances, and the
 # power of the canonical correlations: 0 turns, and 1 regresses.
-FORMS = [(0.1, 1e9, 0.0), (0.1, 1.0, 0.0), (0.1, 1.0, 0.5), (0.0, 1.0, 0.5), (0.0, 0.0, 1.0)]
+_FORMS = [(0.1, 10.0, 0.0), (0.1, 1.0, 0.0), (0.0, 1.0, 0.5), (0.0, 0.0, 1.0)]
 
 
 def fit_linear(
@@ -31,17 +32,16 @@ def fit_linear(
     for first in range(min(_FOLDS, len(pairs), -(-_TESTED * _FOLDS // max(len(pairs), 1)))):
         held = pairs[first::_FOLDS]
         held = held[spread(len(held), 2 * _TESTED)]
-        maps = list(_maps(X, Y, plan, pairs, held[:, 0], FORMS))
+        maps = list(_maps(X, Y, plan, pairs, held[:, 0], _FORMS))
         ranks.append([_log_ranks(X[held[:, 0]] @ W + b, Y[held[:, 1]], rivals) for W, b in maps])
         tests.append((held, maps))
     best = 0
     if tests:
         losses = np.hstack(ranks)
-        # A form must beat the first by a standard error.
+        # A form must beat the first by two standard errors.
         gains = losses - losses[0]
-        best = int(np.argmin(gains.sum(1) + np.linalg.norm(gains, axis=1)))
-    fit_linear.log = best, np.hstack(ranks).mean(1) if tests else 0
-    final = next(_maps(X, Y, plan, pairs, pairs[:0, 0], [FORMS[best]]))
+        best = int(np.argmin(gains.sum(1) + 2 * np.linalg.norm(gains, axis=1)))
+    final = next(_maps(X, Y, plan, pairs, pairs[:0, 0], [_FORMS[best]]))
     return final, [(held, maps[best]) for held, maps in tests]
 
 
@@ -79,7 +79,8 @@ def _roots(covariance: np.ndarray, ridge: float) -> tuple[np.ndarray, np.ndarray
 
 
 def _log_ranks(images: np.ndarray, partners: np.ndarray, rivals: np.ndarray) -> np.ndarray:
-    """Of each image's partner among the rivals. Where all come first, the distance decides."""
-    own = ((images - partners) ** 2).sum(1)
-    others = (images**2).sum(1)[:, None] - 2 * images @ rivals.T + (rivals**2).sum(1)
-    return np.log1p((others < own[:, None] * (1 - 1e-6)).sum(1) + own / (others.mean(1) + 1e-300))
+    """Of each image's partner, by direction. Where all come first, the distance decides."""
+    radius = np.sqrt((rivals**2).sum(1).mean()) or 1
+    x, y, others = (on_sphere(Z / radius, Z.shape[1]) for Z in (images, partners, rivals))
+    own = 1 - (x * y).sum(1)
+    return np.log1p((1 - x @ others.T < own[:, None] - 1e-9).sum(1) + own)

@@ -9,7 +9,7 @@ import scipy.sparse
 from scipy.optimize import isotonic_regression
 
 from ...costs._factored import FactoredCost
-from ._relations import on_sphere
+from ...geometry._scaling import on_sphere
 
 _FOLDS = 5  # more lose fewer pairs to each fit, and cost time
 _MOST_AXES = 48  # of a side: more need more pairs than most tables have rows

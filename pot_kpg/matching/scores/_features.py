@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -10,7 +11,7 @@ from scipy.special import expit
 from ...base._entries import entries, with_values
 from ...costs._sparse import SparseCost
 from .._score import Run, Stage, Start
-from .._transport import Fit, RoundPlan
+from .._transport import Fit, RoundPlan, transport
 from ._canonical import canonical_distance
 from ._odds import NEIGHBOURS, Distances, Rarities, better_of, log_odds
 from ._points import PartnerScore
@@ -37,8 +38,13 @@ class FeatureScore(PartnerScore):
     def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
         return -2 * run.fit.state.rows(side, nodes)  # sharper than the odds, as it is tempered
 
-    def guide(self, run: Run) -> tuple[scipy.sparse.csr_array, np.ndarray | None]:
-        return self._keypoints(run.plan.matrix()), None
+    def guide(self, run: Run) -> tuple[Any, np.ndarray | None]:
+        """Rows without a partner still have neighbours, which the soft plan of the search finds."""
+        plan = run.plan
+        for _ in range(round(2 * _REFITS * (1 - self._overlap(plan.matrix())))):
+            plan = transport(self, self._relations.anneal(run.fit, plan, 0), None)
+        # Evenly, or the map would take a fitted row to its nearest neighbour.
+        return plan.largest_entries(5 * NEIGHBOURS // 2).sign(), None
 
     def _stages(self, count: int) -> list[Stage]:
         return [Stage(self._refit), Stage(self._recalibrate, rounds=2)] * count
@@ -74,11 +80,13 @@ class FeatureScore(PartnerScore):
         so a pair counts only as far as the sides overlap.
         """
         mass, i, j = entries(plan)
-        found = min(mass.sum() / min(counts.sum() for counts in self.counts), 1)
-        sure = mass.clip(0, 1) * np.maximum(np.ravel(self.given[i, j]), found)
+        sure = mass.clip(0, 1) * np.maximum(np.ravel(self.given[i, j]), self._overlap(plan))
         mass = np.maximum(mass.clip(0, 1 / NEIGHBOURS), sure)
         left = [(1 - np.bincount(k, mass)).clip(0)[k] / np.bincount(k)[k] for k in (i, j)]
         return with_values(plan, mass + (left[0] + left[1]) / 2)
+
+    def _overlap(self, plan: scipy.sparse.csr_array) -> float:
+        return min(float(plan.sum() / min(counts.sum() for counts in self.counts)), 1)
 
     def _rarities(
         self, keypoints: scipy.sparse.csr_array, plan: scipy.sparse.csr_array

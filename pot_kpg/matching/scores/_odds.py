@@ -26,7 +26,7 @@ _SAMPLE = 300  # rows, on which two distances are compared
 _BINS = np.linspace(-5, 3, 65)  # of the arcsinh of a rarity
 _THINNING = 1.7  # the power of chance's tail: above 1, as a rarity is the mean of two ends'
 _STRETCH = 1.2  # of a decoy's rarity, since the partner before it shifts the row's ranks by one
-_PRIOR = 0.25  # the pull of a small overlap towards one half, as faint partners are easily missed
+_PRIOR = 0.15  # the pull of a small overlap towards one half, as faint partners are easily missed
 _NEAR_COPIES = 3  # times the leverage: more doubts the partners of rows that have near copies
 
 

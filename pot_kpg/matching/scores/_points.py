@@ -113,5 +113,5 @@ class PartnerScore(PointScore):
         return Findings(plan, (source, target), self.maps(soft, sure, (images, None)))
 
     @abstractmethod
-    def guide(self, run: Run) -> tuple[scipy.sparse.csr_array, np.ndarray | None]:
+    def guide(self, run: Run) -> tuple[Any, np.ndarray | None]:
         """The soft plan that the maps are fitted to, and the source's images if it knows them."""

@@ -6,7 +6,7 @@ variance, from all pairs but the item's own. The odds are that prediction's dens
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -55,7 +55,7 @@ class PositionScore(PartnerScore):
         own, others = nodes[:, None], np.arange(len(self.counts[1 - side]))
         return self._log_ratios(run.fit.state, *((others, own) if side else (own, others)))
 
-    def guide(self, run: Run) -> tuple[scipy.sparse.csr_array, np.ndarray | None]:
+    def guide(self, run: Run) -> tuple[Any, np.ndarray | None]:
         return run.plan.matrix(), run.fit.state.means[:, : self.sides[1].axes.shape[1]]
 
     @property

@@ -15,6 +15,7 @@ from ...base._devices import Device, device_of
 from ...base._entries import entries
 from ...base._indices import spread
 from ...costs._factored import FactoredCost
+from ...geometry._scaling import on_sphere
 from ...solvers._marginals import Fixed
 from .._transport import Fit, RoundPlan
 
@@ -22,15 +23,6 @@ _SWEEPS = 4
 _SAMPLE = 500  # rows that show the scores' spread
 _ANNEALING = 12  # rounds: a soft plan mends a poor start, and a sharper one then tells rows apart
 _SHARPNESS = 0.55, 0.95  # first and last, over that at which the best of n random scores takes all
-
-
-def on_sphere(Z: np.ndarray, dimension: float) -> np.ndarray:
-    """The directions of rows about 1 long.
-
-    In few dimensions they would lose the radius, so a coordinate is added first.
-    """
-    Z = np.c_[Z, np.full(len(Z), 2 / np.sqrt(dimension))]
-    return Z / np.linalg.norm(Z, axis=1, keepdims=True)
 
 
 class Relations:
