@@ -9,7 +9,7 @@ import torch
 from cases import assert_coupling, draw, seeds, two_views
 from devices import tensors, watched
 from numpy.testing import assert_allclose
-from views import encoded, populations
+from views import encoded, on_lists, populations
 
 import pot_kpg as kpg
 from pot_kpg.base import _limits
@@ -207,7 +207,7 @@ def test_match_works_on_a_gpu(gpu, rng, kind, monkeypatch):
     smooth = kind == "populations"
     views = populations(rng, [80] * 4, [150, 15, 150, 15])[0] if smooth else encoded(rng)
     if kind == "candidate lists":
-        monkeypatch.setattr("pot_kpg.matching._transport.has_room", lambda *_: False)
+        on_lists(monkeypatch)
     wrong = [(20, max(views.truth[20], 0))]
     expected = kpg.match(views.source, views.target, views.K, exclude=wrong)
     with watched() as seen, torch.autocast("cpu"):

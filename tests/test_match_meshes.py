@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 import pot_kpg as kpg
 from pot_kpg.geometry._mesh import SurfaceNodes
-from pot_kpg.matching import _meshes
+from pot_kpg.matching.scores import _surfaces
 
 N = 200
 SPACING = np.sqrt(4 * np.pi / N)  # between neighbouring vertices, on the unit sphere
@@ -165,7 +165,7 @@ def test_a_flat_sheet_matches_a_rolled_one(rng):
 
 
 def test_large_meshes_start_on_a_sample(monkeypatch):
-    monkeypatch.setattr(_meshes, "_SAMPLE", 200)
+    monkeypatch.setattr(_surfaces, "_SAMPLE", 200)
     source, target = creature(350), creature(550, 1)
     assert misses(match(source, target), source, target).mean() < 0.5
 

@@ -9,11 +9,10 @@ import torch
 from cases import lines_after_ctrl_c
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
-from views import encoded, populations
+from views import encoded, on_lists, populations
 
 import pot_kpg as kpg
-from pot_kpg.matching import _transport
-from pot_kpg.matching.points._aligner import PointAligner
+from pot_kpg.matching.scores._features import FeatureScore
 from pot_kpg.metrics import foscttm
 
 D = encoded(np.random.default_rng(0))
@@ -31,7 +30,7 @@ def test_a_few_pairs_give_the_other_partners(found):
 
 
 def test_candidate_lists_find_them_too(monkeypatch):
-    monkeypatch.setattr(_transport, "has_room", lambda *_: False)
+    on_lists(monkeypatch)
     assert D.accuracy(kpg.match(D.source, D.target, D.K)) > 0.98
 
 
@@ -204,7 +203,7 @@ def test_the_pickle_of_2500_cells_a_side_is_small(rng, monkeypatch):
     views, _, _ = populations(rng, [500] * 5, [500] * 5)
     Xs, Xt = (X @ rng.normal(size=(X.shape[1], 50)) for X in views[:2])
     # The smooth plan has the most entries, and the search for a finer one would take half a minute.
-    monkeypatch.setattr(PointAligner, "search", PointAligner._smooth_run)
+    monkeypatch.setattr(FeatureScore, "applies", lambda *_: False)
     found = kpg.match(*(X + rng.normal(size=X.shape) for X in (Xs, Xt)), views.K)
     found.embed()
     assert len(pickle.dumps(found)) < 1e7

@@ -48,3 +48,8 @@ def populations(rng, source_sizes, target_sizes, per_class=3):
         for c in np.intersect1d(ys, yt)
     ]
     return Views(source, target, np.full(len(ys), -1), np.vstack(K)), ys, yt
+
+
+def on_lists(monkeypatch):
+    """Makes `match` treat small tables as it treats those too large for a matrix."""
+    monkeypatch.setattr("pot_kpg.matching._transport.DENSE_UP_TO", 0)

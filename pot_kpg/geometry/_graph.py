@@ -90,7 +90,7 @@ class Network(Geometry):
         """The degree, with ties broken by the neighbours' degrees and so on."""
         links, sweep = self.edges.all.astype(np.float64), self.edges.degrees.astype(np.float64)
         for _ in range(4):
-            sweep = self.edges.degrees + (links @ np.sin(sweep)).round(9) / (2 * len(self))**0.5
+            sweep = self.edges.degrees + (links @ np.sin(sweep)).round(9) / (2 * len(self)) ** 0.5
         return sweep
 
 

@@ -162,5 +162,3 @@ def shuffled(evidence: Evidence, nodes: int, rng: np.random.Generator) -> Eviden
         for sides in (evidence.classes, evidence.common)
     )
     return replace(evidence, pairs=np.c_[i, place[j]], classes=classes, common=common)
-
-

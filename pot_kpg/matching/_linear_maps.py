@@ -69,7 +69,7 @@ def _maps(
         W = (left * s**power) @ right
         if power < 1:  # the images then spread as far as the target does along the same axes
             wanted = (Q / q) @ Vt.T @ right
-            W *= np.sqrt(np.vdot(wanted, Sy @ wanted) / (np.vdot(W, Sx @ W) or 1))
+            W *= np.sqrt(abs(np.vdot(wanted, Sy @ wanted) / (np.vdot(W, Sx @ W) or 1)))
         yield W, y - x @ W
 
 

@@ -108,7 +108,9 @@ class Matcher:
             if (run := self._search(trial.kind, self._evidence, coarse)) is None:
                 continue
             trial.runs.append(run)
-            if trial.tests.nats > RELIABLE and len((kept := self._trusted(trial)).pairs) < len(pairs):
+            if trial.tests.nats > RELIABLE and len((kept := self._trusted(trial)).pairs) < len(
+                pairs
+            ):
                 run = self._search(trial.kind, kept, coarse) or run
                 trial.runs.append(run)
             if trial.tests.nats <= SIGNIFICANT and self._rests_on_items(run):

@@ -56,7 +56,10 @@ class FeatureMap(Stored):
             if self._carry and others.any():
                 rest = images[others] - fitted @ linear - offset
                 found += self._carry * (_shepard(X[i], fitted)[0] @ rest)
-            wanted, unit = to_host("target", target.rows[target.first_rows[j]]), abs(target.axes).max()
+            wanted, unit = (
+                to_host("target", target.rows[target.first_rows[j]]),
+                abs(target.axes).max(),
+            )
             errors += (((target.restore(found) - wanted) * unit) ** 2).sum()
             total += (((target.centre - wanted) * unit) ** 2).sum()
         self.score = float(1 - errors / total) if total else np.nan

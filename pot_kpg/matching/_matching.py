@@ -348,7 +348,9 @@ class Matching(Stored):
     def _shares(self, source: np.ndarray, target: np.ndarray) -> tuple[float, float]:
         if not self.reliable:
             return np.nan, np.nan
-        return float(source[self._source.node_of].mean()), float(target[self._target.node_of].mean())
+        return float(source[self._source.node_of].mean()), float(
+            target[self._target.node_of].mean()
+        )
 
     def _named_pair(self, number: int) -> tuple[Any, ...]:
         ends = zip(self._names, self._pairs[number].tolist(), strict=True)

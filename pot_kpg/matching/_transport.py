@@ -15,6 +15,7 @@ from ..solvers._marginals import Fixed, Marginal
 from ..solvers.entropic._rough import scale_roughly
 from ._evidence import PRIOR_ODDS
 
+DENSE_UP_TO = 2**25  # pairs: a list takes less memory, but cuts a soft plan's tails
 DENSE_BYTES = 24  # of a pair, with the last round's plan
 _IMPOSSIBLE = 1e4  # nats against an excluded pair
 _CERTAIN = 600  # nats: beyond them, a sum of odds overflows
@@ -35,7 +36,7 @@ class Fit:
     reg: float = 1.0
     sweeps: int = 20
     potentials: np.ndarray | None = None  # of the columns, to start from
-    dense_up_to: float = 2**25  # pairs; a list takes less memory, but cuts a soft plan's tails
+    dense_up_to: float = np.inf  # pairs, if fewer than the memory allows
     candidates: int = 32  # of each row and column, on such a list
     smooth: bool = False  # whether it is too flat within a neighbourhood to refute other odds
     merit: float = 0.0  # how well the structures alone support the plan that it was fitted to
@@ -94,7 +95,7 @@ def transport(score: Any, fit: Fit, last: RoundPlan | None, certain: bool = Fals
     if not len(rows) or not len(columns):
         nothing = scipy.sparse.csr_array((len(rows), len(columns)), dtype=np.float32)
         return RoundPlan(SparsePlan(nothing), rows, columns, pinned, potentials)
-    dense = len(rows) * len(columns) <= fit.dense_up_to
+    dense = len(rows) * len(columns) <= min(fit.dense_up_to, DENSE_UP_TO)
     cost = fit.cost.for_passes_on(score.device)
     matrix = cost.working_matrix(rows, columns, None if dense else fit.candidates)
     score.attributes.add_to(matrix, rows, columns, fit, last)

@@ -20,7 +20,7 @@ def canonical_distance(
     bases: list[np.ndarray], plan: scipy.sparse.csr_array, order: np.ndarray
 ) -> FactoredCost:
     """One minus a cosine. The source's rows are dealt to the folds in the given `order`."""
-    A, B = (Z[:, : _MOST_AXES] for Z in bases)
+    A, B = (Z[:, :_MOST_AXES] for Z in bases)
     # Far rows count less, as under Student's t.
     left, right = (scipy.sparse.diags_array(_tails(Z)) for Z in (A, B))
     P = scipy.sparse.csr_array(left @ plan @ right)

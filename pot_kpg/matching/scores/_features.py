@@ -10,6 +10,7 @@ from scipy.special import expit
 
 from ...base._entries import entries, with_values
 from ...costs._sparse import SparseCost
+from ...geometry._points import Points
 from .._score import Run, Stage, Start
 from .._transport import Fit, RoundPlan, transport
 from ._canonical import canonical_distance
@@ -19,21 +20,26 @@ from ._relations import Relations
 
 _ROWS_PER_AXIS = 10  # that is whitened: with fewer, all rows become equally far apart
 _NOISE = 4  # times the median axis's variance: more hides noise from a fit, and weak axes too
-_REFITS = 5  # of the distance to a plan of probabilities
+_ROUNDS, _STEPS = 15, 3  # on probabilities, and those of them that share one distance
 
 
 class FeatureScore(PartnerScore):
     """It searches by `Relations`, and then turns the better of two distances into odds."""
 
+    @staticmethod
+    def applies(source: Points, target: Points) -> bool:
+        return min(len(source.counts), len(target.counts)) > NEIGHBOURS // 4
+
     def starts(self, coarse: Run | None) -> Iterator[Start]:
         search = Stage(self._relations.anneal, rounds=60, patience=4, gain=0.005)
-        yield Start(self._relations.first_fit(self.places), [search, *self._stages(_REFITS)])
+        yield Start(self._relations.first_fit(self.places), [search, Stage(self._refit, _ROUNDS)])
         # Enough pairs fix a map by themselves, whatever else the two tables hold.
         if len(self.evidence.pairs) > min((Z * Z).sum(1).mean() for Z in self._denoised):
-            yield Start(Fit(SparseCost(self.given)), self._stages(2 * _REFITS))
+            growth = Stage(self._refit, 3 * _ROUNDS, patience=2 * _STEPS, gain=0.1)
+            yield Start(Fit(SparseCost(self.given)), [growth])
 
     def resume(self, run: Run, coarse: Run | None) -> Start:
-        return Start(run.fit, self._stages(2))
+        return Start(run.fit, [Stage(self._refit, 2 * _STEPS)])
 
     def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
         return -2 * run.fit.state.rows(side, nodes)  # sharper than the odds, as it is tempered
@@ -41,17 +47,16 @@ class FeatureScore(PartnerScore):
     def guide(self, run: Run) -> tuple[Any, np.ndarray | None]:
         """Rows without a partner still have neighbours, which the soft plan of the search finds."""
         plan = run.plan
-        for _ in range(round(2 * _REFITS * (1 - self._overlap(plan.matrix())))):
+        for _ in range(round(_ROUNDS / 2 * (1 - self._overlap(plan.matrix())))):
             plan = transport(self, self._relations.anneal(run.fit, plan, 0), None)
         # Evenly, or the map would take a fitted row to its nearest neighbour.
         return plan.largest_entries(5 * NEIGHBOURS // 2).sign(), None
 
-    def _stages(self, count: int) -> list[Stage]:
-        return [Stage(self._refit), Stage(self._recalibrate, rounds=2)] * count
-
     def _refit(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
         if fit.state is not None:
             matrix = plan.matrix()
+            if step % _STEPS:
+                return self._fit(fit.state, matrix)
             return self._fit(self._rarities(self._keypoints(matrix), matrix), matrix)
         # The plan of the search claims a partner for every row. Only the rare ones are believed.
         matrix = plan.largest_entries(NEIGHBOURS // 2)
@@ -61,17 +66,13 @@ class FeatureScore(PartnerScore):
         chances /= np.maximum(np.bincount(i, chances), 1)[i]
         return self._fit(rarities, with_values(rarities.listed, chances))
 
-    def _recalibrate(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
-        return self._fit(fit.state, plan.matrix())
-
     def _fit(self, rarities: Rarities, plan: scipy.sparse.csr_array) -> Fit:
-        """The merit is the number of further partners that the plan expects to be right."""
         _, i, j = entries(rarities.listed)
         expected, given = np.ravel(plan[i, j]).astype(float), np.ravel(self.given[i, j]) > 0
         leverage = np.mean([(Z * Z).mean(0).sum() / len(Z) for Z in self._whitened(1)])
-        odds = log_odds(rarities.listed, expected, given, self.counts, leverage)
-        merit = float(expected[~given] @ expected[~given].clip(0, 1))
-        return Fit(SparseCost(with_values(rarities.listed, -odds)), merit=merit, state=rarities)
+        odds, merit = log_odds(rarities.listed, expected, given, self.counts, leverage)
+        cost = SparseCost(with_values(rarities.listed, -odds))
+        return Fit(cost, sweeps=10, merit=merit, state=rarities)
 
     def _keypoints(self, plan: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
         """The likely pairs. What is left of a node's mass goes evenly to all of its candidates.

@@ -41,7 +41,9 @@ class Distances(NamedTuple):
         return cost.rows(nodes) - own[nodes].toarray()
 
 
-def better_of(first: Distances, second: Distances, plan: scipy.sparse.csr_array, order: np.ndarray) -> Distances:
+def better_of(
+    first: Distances, second: Distances, plan: scipy.sparse.csr_array, order: np.ndarray
+) -> Distances:
     """The second, if the plan's pairs are rarer under it by two standard errors."""
     likely = scipy.sparse.csr_array(plan * (plan > 1 / NEIGHBOURS))
     rows = order[likely.sum(1)[order] > 0]
@@ -117,10 +119,10 @@ def log_odds(
     given: np.ndarray,
     counts: tuple[np.ndarray, np.ndarray],
     leverage: float,
-) -> np.ndarray:
+) -> tuple[np.ndarray, float]:
     """Of the listed pairs, from the partners `expected` in each, and whether it is `given`.
 
-    `leverage` is the mean weight of a row in the whitening of its own side.
+    It also gives the nats by which those partners stand out from strangers. `leverage` is the mean weight of a row in the whitening of its own side.
     """
     (values, i, j), (a, b) = entries(rarities), counts
     m, n, width = a.sum(), b.sum(), _BINS[1] - _BINS[0]
@@ -146,4 +148,5 @@ def log_odds(
     odds = np.interp(np.arcsinh(values), _BINS, np.log(ratios.x))
     tilt = (values.clip(-50) + 1) / 50  # so that the nearer pair wins a tie
     believed = matched + _PRIOR * max(min(m, n) / 2 - matched, 0)
-    return odds + np.log(m * n / matched) + prior_log_odds(believed, m, n) - tilt
+    prior = np.log(m * n / matched) + prior_log_odds(believed, m, n)
+    return odds + prior - tilt, float(expected @ np.logaddexp(odds, 0))

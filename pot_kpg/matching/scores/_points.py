@@ -17,7 +17,7 @@ from .._evidence import SURE, Evidence
 from .._maps import FeatureMap
 from .._score import Findings, Run, Score, require_pairs
 from .._side import Side
-from .._transport import DENSE_BYTES, Fit
+from .._transport import DENSE_BYTES, DENSE_UP_TO
 from ._attributes import standardised
 
 _MOST_ANCHORS = 1024  # pairs that enter a first cost: more add memory, and all are pinned anyway
@@ -38,7 +38,7 @@ class PointScore(Score):
         columns += evidence.common[0].shape[1] if evidence.common else 0
         needed = sum(tables) + 2 * max(tables)
         needed += (_NODE_BYTES + 64 * columns) * (len(source) + len(target))
-        needed += DENSE_BYTES * min(len(source) * len(target), Fit.dense_up_to)
+        needed += DENSE_BYTES * min(len(source) * len(target), DENSE_UP_TO)
         what = f"match on {len(source):,} x {len(target):,} points"
         require_memory(what, needed, "Use fewer rows, features or classes.")
         for side in (source, target):

@@ -41,7 +41,9 @@ class _Warp(NamedTuple):
 class PositionScore(PartnerScore):
     @staticmethod
     def applies(source: Points, target: Points) -> bool:
-        return all(side.components.axes.shape[1] <= 3 < len(side.counts) for side in (source, target))
+        return all(
+            side.components.axes.shape[1] <= 3 < len(side.counts) for side in (source, target)
+        )
 
     def starts(self, coarse: Run | None) -> Iterator[Start]:
         pairs = self.evidence.pairs

@@ -27,7 +27,9 @@ _SHARPNESS = 0.55, 0.95  # first and last, over that at which the best of n rand
 
 class Relations:
     def __init__(self, bases: list[np.ndarray]) -> None:
-        spheres = (on_sphere(Z / (np.linalg.norm(Z, axis=1).mean() or 1), Z.shape[1]) for Z in bases)
+        spheres = (
+            on_sphere(Z / (np.linalg.norm(Z, axis=1).mean() or 1), Z.shape[1]) for Z in bases
+        )
         self._A, self._B = ((Z - Z.mean(0)).astype(np.float32) for Z in spheres)
 
     def first_fit(self, places: list[np.ndarray]) -> Fit:
@@ -67,7 +69,9 @@ def _fit(cost: FactoredCost, step: int) -> Fit:
     rows = spread(cost.shape[0], _SAMPLE)
     sample = cost.rows(rows)
     unit = float(sample.std()) or 1.0
-    sharpness = np.interp(step, (0, _ANNEALING), _SHARPNESS) * np.sqrt(2 * np.log(1 + max(cost.shape)))
+    sharpness = np.interp(step, (0, _ANNEALING), _SHARPNESS) * np.sqrt(
+        2 * np.log(1 + max(cost.shape))
+    )
     return Fit(
         cost,
         (Fixed, Fixed),

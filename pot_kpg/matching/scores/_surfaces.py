@@ -135,9 +135,7 @@ class SurfaceScore(Score):
 
     def _merit(self, plan: RoundPlan, reading: _Reading) -> float:
         """One over the misfit, which is 0 for an isometry and near 1 for a random plan."""
-        misfit = (
-            max(1 - self._align(plan, self._rank, reading, square=True)[2].mean(), 0) + 1e-5
-        )
+        misfit = max(1 - self._align(plan, self._rank, reading, square=True)[2].mean(), 0) + 1e-5
         return 1 / misfit / (_MIRROR_HANDICAP if reading.mirrored else 1)
 
     def _readings(self) -> Iterator[tuple[_Reading, _Features]]:
@@ -217,7 +215,9 @@ def _fit(features: _Features, reg: float, weights: Any, reading: _Reading) -> Fi
         marginals = Fixed, partial(Penalised, strength=_PENALTY * reg)
     else:
         marginals = tuple(partial(_marginal, share) for share in reading.shares)
-    return Fit(cost, marginals, weights, reg, sweeps=8, dense_up_to=4e6, candidates=12, state=reading)
+    return Fit(
+        cost, marginals, weights, reg, sweeps=8, dense_up_to=4e6, candidates=12, state=reading
+    )
 
 
 def _without_ties(run: Run) -> scipy.sparse.csr_array:
