@@ -136,14 +136,17 @@ def _ratios(
     """
     own, count = np.arange(len(nodes)) if own is None else own, len(run.score.counts[1 - side])
     found = np.zeros((len(nodes), len(_POWERS)))
+    groups = run.score.peers(run, 1 - side) if fits is None else None
     for part in slices(len(nodes), _BLOCK // count):
+        peers = True if groups is None else groups[own[part], None] == groups
         odds = run.score.predict(run, side, nodes[part]).astype(np.float32)
         if fits is None and run.score.attributes:
             odds += _against_all(run.score.attributes, side, nodes[part], count)
         for column, power in enumerate(_POWERS[1:], 1):
             chances = softmax(np.float32(power) * odds, axis=1)
             chances = (chances if fits is None else chances @ fits) + 1e-30
-            ratios = chances[np.arange(len(odds)), own[part]] / chances.mean(1)
+            usual = np.maximum(chances.mean(1), chances.mean(1, where=peers))
+            ratios = chances[np.arange(len(odds)), own[part]] / usual
             found[part, column] = np.log(ratios)
     return found
 

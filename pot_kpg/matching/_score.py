@@ -95,6 +95,10 @@ class Score(ABC):
         cost = run.fit.cost.T if side else run.fit.cost
         return fetch(cost.rows(nodes)) / -run.fit.reg
 
+    def peers(self, run: Run, side: int) -> np.ndarray | None:
+        """Groups of a side's nodes. To predict only a partner's group is then no evidence."""
+        return None
+
     @abstractmethod
     def findings(self, run: Run, coarse: Run | None) -> Findings:
         """Of the last run, in whose plan the trusted pairs are pinned."""
