@@ -22,6 +22,14 @@ def stored_values(matrix: Any) -> np.ndarray:
     return matrix.data if scipy.sparse.issparse(matrix) else matrix
 
 
+def values_at(matrix: scipy.sparse.csr_array, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+    """A sparse matrix's values at a list of places. A long list is quicker on a dense copy."""
+    m, n = matrix.shape
+    if m * n < 8 * len(i):
+        return matrix.toarray().take(i * np.intp(n) + j)
+    return np.ravel(matrix[i, j]) if len(i) else np.zeros(0, matrix.dtype)
+
+
 def with_values(matrix: scipy.sparse.csr_array, values: np.ndarray) -> scipy.sparse.csr_array:
     """Other values in the same places. SciPy sorts indices in place, so they are not shared."""
     return scipy.sparse.csr_array((values, matrix.indices.copy(), matrix.indptr), matrix.shape)

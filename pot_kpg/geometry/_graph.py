@@ -9,6 +9,7 @@ from scipy.stats import rankdata
 
 from ..base._arrays import read_matrix, read_sparse
 from ..base._entries import entries, listed, with_values
+from ..base._indices import spread
 from ..base._names import aligned, is_anndata, row_names, table_of
 from ..base._sparse import is_sparse
 from ..base._stored import Stored
@@ -16,6 +17,7 @@ from ._geometry import Geometry
 from ._scaling import unit_rows
 
 _WEIGHT_LEVELS = 3  # quantiles: more tell edges apart, and fewer are easier to estimate
+_SAMPLE = 200  # nodes whose triangles are counted
 _WALK_STEPS, _PERSISTENCE = 15, 0.85  # of the personalised PageRank
 
 
@@ -88,16 +90,34 @@ class Network(Geometry):
     @cached_property
     def sweep(self) -> np.ndarray:
         """The degree, with ties broken by the neighbours' degrees and so on."""
-        links, sweep = self.edges.all.astype(np.float64), self.edges.degrees.astype(np.float64)
+        links, sweep = self.edges.all.astype(np.float64), self.edges.degrees
         for _ in range(4):
             sweep = self.edges.degrees + (links @ np.sin(sweep)).round(9) / (2 * len(self)) ** 0.5
         return sweep
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        """Each node's place in the sweep, from 1."""
+        return rankdata(self.sweep, "ordinal")
+
+    @cached_property
+    def triangles(self) -> float:
+        """On an edge of a typical node, beyond those that the degrees give by chance."""
+        links, degrees = self.edges.all, self.edges.degrees
+        nodes = self.order.argsort()[spread(len(self), _SAMPLE)]
+        own, rows = degrees[nodes], links[nodes]
+        chance = (
+            (own - 1) / np.maximum(own, 1) ** 2 * (rows @ (degrees - 1)) ** 2 / max(links.nnz, 1)
+        )
+        found = ((rows @ links) * rows).sum(1) / np.maximum(own, 1)
+        return max(float((found - chance).sum() / max(np.count_nonzero(own), 1)), 0)
 
 
 class Edges:
     """Each node's neighbours, typed by direction (out, in, both) and by the quantile of the weight.
 
-    `all` holds 1 for each, `layers` those of each type, and `shares` how frequent the types are.
+    An edge is two arcs, which `all` lists with a 1. Each arc has a tail, a head, a `reverse`, a
+    `type_of` it in `types`, and the `chance` that two nodes of these degrees are linked.
     """
 
     def __init__(self, adjacency: scipy.sparse.csr_array) -> None:
@@ -109,21 +129,26 @@ class Edges:
         types = scipy.sparse.csr_array(
             arcs + 2 * arcs.T + 4 * level.maximum(level.T)
         ).sorted_indices()
-        _, i, j = entries(types)
-        self.all = listed(1, i, j, A.shape)
-        self.types, self._type = np.unique(types.data, return_inverse=True)
+        _, self.tails, self.heads = entries(types)
+        self.all = listed(1, self.tails, self.heads, A.shape)
+        self.reverse = np.lexsort((self.tails, self.heads))
+        self.types, self.type_of = np.unique(types.data, return_inverse=True)
         if not types.nnz:
             self.types = np.zeros(1)
-        self.shares = np.bincount(self._type) / types.nnz if types.nnz else np.ones(1)
-        self.layers = [(self.all * self.weighted(row)).tocsr() for row in np.eye(len(self.types))]
-        self.degrees, self.density = self.all.sum(1), types.nnz / A.shape[0] ** 2
+        self.shares = np.bincount(self.type_of) / types.nnz if types.nnz else np.ones(1)
+        self.layers = [self.all * self.weighted(self.type_of == t) for t in range(len(self.types))]
+        self.degrees = np.diff(self.all.indptr).astype(np.float64)
+        stubs = self.degrees[self.tails] * self.degrees[self.heads] / max(types.nnz, 1)
+        self.chance = -np.expm1(-stubs)
 
-    def weighted(self, by_type: np.ndarray) -> scipy.sparse.csr_array:
-        return with_values(self.all, by_type.astype(np.float32)[self._type])
+    def weighted(self, by_arc: np.ndarray) -> scipy.sparse.csr_array:
+        return with_values(self.all, by_arc.astype(np.float32))
 
     def positions(self, anchors: np.ndarray) -> np.ndarray:
         """Each node's centred, unit-length profile of personalised PageRank from the anchors."""
-        links, reach = self.weighted(self.types // 4), anchors
+        if not anchors.size:
+            return anchors
+        links, reach = self.weighted(self.types[self.type_of] // 4), anchors
         walk = scipy.sparse.diags_array(_PERSISTENCE / np.maximum(links.sum(1), 1)) @ links
         for _ in range(_WALK_STEPS):
             reach = anchors + walk @ reach

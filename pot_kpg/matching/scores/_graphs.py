@@ -1,33 +1,53 @@
-"""Partners between two graphs: a pair is likely where its nodes' neighbours are partners."""
+"""Partners between two graphs: a pair is likely where its nodes' neighbours are partners.
+
+A match grows outwards from the evidence. Each round lists the pairs that the mean field proposes
+beside the likeliest of the last plan, and belief propagation gives their odds. The mean field on
+all pairs is a bolder search: it offers a second opinion, and the best guesses in the end.
+"""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse
+from scipy.stats import rankdata
 
-from ...base._entries import entries, largest_in_rows, listed, stored_values
+from ...base._entries import entries, listed, minima, values_at, with_values
 from ...base._limits import require_memory
 from ...costs._dense import DenseCost
 from ...costs._sparse import SparseCost
 from ...geometry._graph import Network
 from ...solvers._marginals import AtMost
-from .._evidence import Evidence
+from .._evidence import PRIOR_ODDS, SURE, Evidence
+from .._loop import refine
 from .._ranking import MOST_CANDIDATES
 from .._score import Findings, Run, Score, Stage, Start
 from .._side import Side
 from .._transport import Fit, RoundPlan
-from ._isomorphism import isomorphism, twins
-from ._neighbour_odds import neighbour_evidence
+from ._cavity import Candidates
+from ._isomorphism import Refinement, isomorphism, twins
+from ._neighbour_odds import Rates, conserved_edges, mean_field_odds
+from ._support import Supported, guessed, supported
 
-_WALK_WEIGHT = 3  # of the cosine between positions in the first cost, in nats
-_DENSE_UP_TO = 1e7  # pairs times edge types: accuracy from few pairs against time
-_WORK_PER_EDGE, _LEAST_WORK = 20, 5e6  # pairs of neighbours that a sparse round may visit
-_NEGLIGIBLE = 1e-4  # the probability below which a pair is no evidence on a sparse plan
-_TEMPERING = 0.7  # of the neighbours' evidence: at 1, early errors would confirm themselves
+_DENSE_UP_TO = 1e7  # pairs times edge types, which the mean field may visit: accuracy against time
+_WORK_PER_EDGE, _LEAST_WORK = 20, 5e6  # pairs of neighbours that a round on lists may visit
+_WIDTH = 9  # candidates of a node, where the work allows: more tell alike nodes' odds better
+_NEGLIGIBLE = 1e-3  # the probability below which a pair leaves the list
+_HOPELESS = 40  # nats below its row's and column's best: more than a few edges could make up
+_ROUNDS = 8  # of a stage that only has to settle
+_GAIN = 0.02  # of the merit: a search that gains less in a few rounds has stopped
+# The mean field's errors confirm themselves, so its odds are tempered. A soft plan conserves few
+# edges, and stays soft unless the share of them that is kept is taken to lie in a high range.
+_TEMPERING, _SOFT_KEPT = 0.7, (0.7, 0.9)
+_FEW = 0.05  # of the nodes: so many sure partners can be had between two unrelated graphs' hubs
+_WALK_NATS = 3  # for the cosine between two nodes' positions, from which the mean field starts
 
 
 class GraphScore(Score):
+    """A fit on a list has its `Candidates` as the state, and a second opinion the first one."""
+
     @staticmethod
     def require_room(source: Network, target: Network, evidence: Evidence) -> None:
         (m, n), arcs = (len(source), len(target)), source.adjacency.nnz + target.adjacency.nnz
@@ -41,95 +61,224 @@ class GraphScore(Score):
         self, source: Network, target: Network, evidence: Evidence, rng: np.random.Generator
     ) -> None:
         super().__init__(source, target, evidence, rng)
-        A, B = self._edges = source.edges, target.edges
+        self._graphs = A, B = source.edges, target.edges
         self._shape = m, n = len(source), len(target)
         self._work = max(_LEAST_WORK, _WORK_PER_EDGE * (A.all.nnz + B.all.nnz) / 2)
-        types = max(len(A.types), len(B.types))
-        self._dense = m * n <= max(_DENSE_UP_TO / types, _WORK_PER_EDGE * min(A.all.nnz, B.all.nnz))
-        self._anchors = [self._anchors_of(0), self._anchors_of(1)]
-        self._always = None if self._dense else self._standing_candidates()
+        types, arcs = max(len(A.types), len(B.types)), sorted((A.all.nnz, B.all.nnz))
+        self._dense = m * n <= max(_DENSE_UP_TO / types, _WORK_PER_EDGE * arcs[0])
+        # Along an arc, each candidate of one end meets each of the other.
+        squares = max(min(_LEAST_WORK / 10, 4 * m * n) / (arcs[1] + 1), _WORK_PER_EDGE)
+        self._width = int(np.clip(np.sqrt(squares), 3, _WIDTH))
+        self._anchors = self._anchors_of(0), self._anchors_of(1)
 
     def exact(self) -> Findings | None:
-        colours = scipy.sparse.vstack(self._anchors) @ self.rng.random(self._anchors[0].shape[1])
-        if self.evidence.common is not None:
-            weights = self.rng.random(self.evidence.common[0].shape[1])
-            colours = colours + 1j * (np.vstack(self.evidence.common) * weights).sum(1)
-        colours = np.unique(colours, return_inverse=True)[1]
-        exact = isomorphism(self.source.adjacency, self.target.adjacency, colours, self.rng)
-        i, j = self.evidence.excluded.T
-        if exact is None or (exact[0][i] == j).any():
+        graphs, (i, j) = (self.source.adjacency, self.target.adjacency), self.evidence.excluded.T
+        found = isomorphism(*graphs, np.concatenate(self._colours()), self.rng)
+        if found is None or (found[0][i] == j).any():
             return None
-        (partner, classes), ones = exact, np.ones(self._shape[0])
-        # Nodes that refinement cannot tell apart are equally likely.
+        (partner, classes), n = found, len(self.source)
+        plan = listed(1, np.arange(n), partner, self._shape)
+        # Nodes that refinement cannot tell apart are equally likely. The plan lists them all.
         chances = np.split(2 / np.bincount(classes)[classes], 2)
-        plan = listed(1, np.arange(len(partner)), partner, self._shape)
-        plan = plan + 1e-9 * twins(classes[: len(partner)], MOST_CANDIDATES) @ plan
-        ours, theirs = (
-            Side(np.arange(len(ones)), ones, edges.all, chance, ones, ones)
-            for edges, chance in zip(self._edges, chances, strict=True)
-        )
-        return Findings(plan, (ours, theirs))
+        ranking = plan + 1e-9 * twins(classes[:n], MOST_CANDIDATES) @ plan
+        return Findings(ranking, self._sides(plan, chances))
 
     def starts(self, coarse: Run | None) -> Iterator[Start]:
-        if self._always is not None:
-            odds = self._always.copy()
-        elif self._anchors[0].shape[1]:
-            ours, theirs = (
-                e.positions(a.toarray()) for e, a in zip(self._edges, self._anchors, strict=True)
-            )
-            odds = (_WALK_WEIGHT * ours @ theirs.T).astype(np.float32)
-        else:
-            odds = np.zeros(self._shape, np.float32)
-        stored_values(odds)[...] -= np.log(min(self._shape))
-        yield Start(self._rough(odds, 0, None), self._stages())
+        if len(self.evidence.pairs) or not self._dense:
+            cost = with_values(self._standing, self._standing.data + np.log(max(self._shape)))
+            yield Start(Fit(SparseCost(cost)), [self._growth()])
+        if self._dense:
+            search = Stage(self._mean_field, 100, 2, _GAIN)
+            yield Start(self._by_position(), [search, Stage(self._propagate, 3)])
 
     def resume(self, run: Run, coarse: Run | None) -> Start:
-        return Start(self._grow(run.fit, run.plan, 0), self._stages())
+        second_opinion = [
+            Stage(lambda fit, plan, step: replace(self._by_position(), state=(fit, plan))),
+            Stage(self._mean_field, 100, 2, _GAIN),
+            Stage(self._reconcile),
+        ]
+        settling = Stage(partial(self._propagate, settled=True), _ROUNDS)
+        return Start(run.fit, [self._growth(), *second_opinion * self._dense, settling])
 
     def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
-        odds = super().predict(run, side, nodes)
-        return np.maximum(odds, -np.log(max(self._shape)))
+        """By the edges alone. A pair that is not listed is taken to conserve none."""
+        candidates = run.fit.state
+        none = np.minimum(candidates.rates.without_support(side), 0)
+        gains = listed(
+            candidates.nats - none[candidates.nodes[side]], *candidates.nodes, self._shape
+        )
+        return (gains.T.tocsr() if side else gains)[nodes].toarray()
+
+    def peers(self, run: Run, side: int) -> np.ndarray:
+        """By degree, in groups that grow towards the leaves: any two hubs fit each other well.
+
+        The fewer partners a run has found, the less else it has to go on, and the finer they are.
+        """
+        chances, i, j = entries(self._supported(run.fit, run.plan, settled=True).plan)
+        found = np.sum(chances[~self._given(i, j)] > SURE)
+        ranks = rankdata(-self._graphs[side].degrees, "max")
+        return (3 * np.log2(1 + (ranks - 1) / np.exp(found / _FEW / len(ranks)))).astype(int)
 
     def findings(self, run: Run, coarse: Run | None) -> Findings:
-        plan, (A, B), (m, n) = run.plan.matrix(), self._edges, self._shape
-        sides = (
-            Side.of_partners(np.arange(m), A.all, plan),
-            Side.of_partners(np.arange(n), B.all, plan.T),
+        plan, _, chains = self._supported(run.fit, run.plan, settled=True)
+        chances, i, j = entries(plan)
+        # The less of the plan is sure, the more the mean field has to say in the ranking.
+        found = chances[~self._given(i, j)]
+        weight = np.clip(found[found > SURE].sum() / (found.sum() + 1), _NEGLIGIBLE, SURE)
+        polish = Stage(self._mean_field, (_ROUNDS - 1) * self._dense)
+        guesses = refine(self, Start(self._rough(plan), [polish]), lambda line: None).plan
+        ranking = weight * plan + (1 - weight) * guesses.largest_entries(MOST_CANDIDATES)
+        # Belief propagation tips alike branches one way, so their symmetry is counted afterwards.
+        orbits = []
+        for network, colours in zip((self.source, self.target), self._colours(), strict=True):
+            classes = Refinement([network.adjacency], self.rng).stable(colours)
+            orbits.append(np.bincount(classes)[classes])
+        right = np.minimum(chances, 1 / np.maximum(orbits[0][i], orbits[1][j]))
+        right = with_values(plan, np.minimum(right, 1 - guessed(chains, i, j) / 2))
+        (m, n), firsts = self._shape, [np.ravel(ranking.argmax(axis)) for axis in (1, 0)]
+        best = values_at(right, np.arange(m), firsts[0]), values_at(right, firsts[1], np.arange(n))
+        return Findings(ranking, self._sides(plan, best))
+
+    def _sides(self, plan: scipy.sparse.csr_array, confidence: Any) -> tuple[Side, Side]:
+        ours, theirs = (
+            replace(Side.of_partners(np.arange(len(best)), graph.all, rows), confidence=best)
+            for graph, rows, best in zip(self._graphs, (plan, plan.T), confidence, strict=True)
         )
-        return Findings(run.plan.largest_entries(MOST_CANDIDATES), sides)
+        return ours, theirs
 
-    def _stages(self) -> list[Stage]:
-        return [Stage(self._grow, 100, 3, 0.01), Stage(self._conclude)]
+    def _growth(self) -> Stage:
+        """A round reaches one edge further."""
+        return Stage(self._propagate, min(self._shape), 3, _GAIN)
 
-    def _grow(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
-        odds, merit = self._odds(plan, _TEMPERING)
-        if self._dense and isinstance(fit.cost, DenseCost):
-            odds = (odds - fit.cost.toarray().astype(np.float32)) / 2
-        return self._rough(odds, merit, plan.potentials if step else None)
+    def _propagate(self, fit: Fit, plan: RoundPlan, step: int, settled: bool = False) -> Fit:
+        """A round of belief propagation, on the plan's likeliest pairs and some new ones."""
+        if isinstance(fit.state, Candidates):
+            known, conserved, _ = self._supported(fit, plan, settled)
+            rates = Rates(self._graphs, known, conserved, settled)
+            candidates = self._candidates(known, rates)
+            candidates.take_over(fit.state)
+        else:
+            known = plan.largest_entries(self._width)
+            rates = Rates(self._graphs, known, conserved_edges(*self._graphs, known))
+            candidates = self._candidates(known, rates)
+            candidates.consider(known, np.zeros(len(candidates.keys)))
+        return self._believed(candidates, known)
 
-    def _conclude(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
-        odds, merit = self._odds(plan, 1)
-        if self._dense:
-            odds = largest_in_rows(odds, MOST_CANDIDATES)
-        return Fit(SparseCost(-odds), merit=merit)
+    def _reconcile(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
+        """A round from the grown match and the mean field's at once. Where they disagree, the one
+        that fits the surroundings prevails. The mean field is heard only where it has support.
+        """
+        grown, conserved, chains = self._supported(*fit.state, settled=True)
+        rates, offered = (
+            Rates(self._graphs, grown, conserved, True),
+            plan.largest_entries(self._width),
+        )
+        values, i, j = entries(offered)
+        values *= np.minimum(chains[0].bounds[i], chains[1].bounds[j])
+        known = grown + offered
+        values, i, j = entries(known)
+        values /= np.maximum(np.maximum(known.sum(1)[i], known.sum(0)[j]), 1)
+        candidates = self._candidates(known, rates)
+        candidates.take_over(fit.state[0].state)
+        candidates.consider(offered, guessed(chains, *candidates.nodes))
+        return self._believed(candidates, known)
 
-    def _rough(self, odds: Any, merit: float, potentials: np.ndarray | None) -> Fit:
+    def _believed(self, candidates: Candidates, plan: scipy.sparse.csr_array) -> Fit:
+        (i, j), rates, size = candidates.nodes, candidates.rates, max(self._shape)
+        own = rates.prior + rates.degree_odds(i, j)
+        evidence = self.attributes.log_odds(i, j) + self._given(i, j) * np.log(PRIOR_ODDS * size)
+        # The neighbours in a triangle repeat each other, which messages take for further evidence.
+        power = 1 / np.sqrt(1 + np.sqrt(self.source.triangles * self.target.triangles))
+        for _ in range(2):  # to the new pairs, and back from them
+            candidates.sweep(own + evidence, power)
+        nats = candidates.nats
+        merit = float(values_at(plan, i, j) @ np.maximum(nats - np.log(size), 0))
+        cost = SparseCost(listed(-own - nats, i, j, self._shape))
+        # More sweeps would drive two nearly equal assignments to certainty for the better one.
+        return Fit(cost, sweeps=3, merit=merit, state=candidates)
+
+    def _candidates(self, plan: scipy.sparse.csr_array, rates: Rates) -> Candidates:
+        """The given pairs, the plan's likeliest, and the mean field's next best."""
+        kept = self._likeliest(plan * (plan > _NEGLIGIBLE), self._width)
+        work = self._graphs[0].degrees @ (kept.sign() @ self._graphs[1].degrees)
+        dense = self._dense and work > np.prod(self._shape) / 4
+        offers = mean_field_odds(
+            rates, kept.toarray() if dense else self._affordable(kept), self._standing
+        )
+        values, i, j = entries(offers)
+        values += rates.degree_odds(i, j) + self.attributes.log_odds(i, j)
+        hopeful = values + _HOPELESS > -np.maximum(minima(-offers, 1)[i], minima(-offers, 0)[j])
+        offers = listed(values[hopeful], i[hopeful], j[hopeful], self._shape)
+        new = self._likeliest(offers - offers * kept.sign(), self._width // 3)
+        pairs = [*(np.column_stack(entries(M)[1:]) for M in (kept, new)), self.evidence.pairs]
+        keys, excluded = (
+            K @ [self._shape[1], 1] for K in (np.vstack(pairs), self.evidence.excluded)
+        )
+        return Candidates(rates, np.setdiff1d(keys, excluded))
+
+    def _likeliest(self, matrix: scipy.sparse.csr_array, count: int) -> scipy.sparse.csr_array:
+        """The entries among the `count` largest of their row or of their column."""
+        values, i, j = entries(matrix)
+        # Ties are broken evenly, and in the same way however the nodes are numbered.
+        noise = np.sin(self.source.order[i] * (self.target.order[j] + 0.5) % 1000)
+        noisy = values + 1e-3 * noise * np.abs(values).clip(0, 1)
+        kept, span = np.zeros(len(values), bool), 2 * np.abs(noisy).max(initial=0) + 1
+        for nodes in (i, j):
+            order, sizes = np.argsort(nodes * span - noisy), np.bincount(nodes)
+            ranks = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+            kept[order[ranks < count]] = True
+        return listed(values[kept], i[kept], j[kept], self._shape)
+
+    def _affordable(self, plan: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
+        """The pairs of a sparse plan that bring the most mass for their work, up to the budget."""
+        mass, i, j = (part[plan.data >= _NEGLIGIBLE] for part in entries(plan))
+        work = self._graphs[0].degrees[i] * self._graphs[1].degrees[j]
+        order = np.argsort(work / mass)
+        kept = order[np.cumsum(work[order]) <= self._work]
+        return listed(mass[kept], i[kept], j[kept], self._shape)
+
+    def _supported(self, fit: Fit, plan: RoundPlan, settled: bool) -> Supported:
+        i, j = fit.state.nodes
+        anchored = np.maximum(self._given(i, j), -np.expm1(-self.attributes.log_odds(i, j)))
+        return supported(fit.state, plan.matrix(), anchored, settled)
+
+    def _given(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        return np.isin(i * self._shape[1] + j, self.evidence.pairs @ [self._shape[1], 1])
+
+    def _by_position(self) -> Fit:
+        """The mean field's start: how near two nodes are to the same pieces of evidence."""
+        ours, theirs = (self._graphs[k].positions(self._anchors[k].toarray()) for k in (0, 1))
+        cost = np.log(max(self._shape)) - _WALK_NATS * ours @ theirs.T
+        return Fit(DenseCost(cost.astype("f4")), (AtMost, AtMost), potentials=np.zeros(len(theirs)))
+
+    def _mean_field(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
+        """A round on all pairs. It goes half the way, or the plan would swing."""
+        new = self._rough(plan.matrix())
+        cost = DenseCost((new.cost.toarray() + fit.cost.toarray()).astype(np.float32) / 2)
+        potentials = plan.potentials if step else new.potentials
+        return replace(new, cost=cost, potentials=potentials, state=fit.state)
+
+    def _rough(self, plan: Any) -> Fit:
+        if scipy.sparse.issparse(plan):
+            plan = plan.toarray() if self._dense else self._affordable(plan)
+        conserved = conserved_edges(*self._graphs, plan)
+        rates, (least, most) = Rates(self._graphs, plan, conserved), _SOFT_KEPT
+        rates.kept = np.minimum(rates.kept * max(least / rates.kept.max(), 1), most)
+        odds = _TEMPERING * mean_field_odds(rates, plan, None if self._dense else self._standing)
+        values, i, j = entries(odds)
+        values += rates.degree_odds(i, j) + np.float32(rates.prior)
         cost = DenseCost(-odds) if self._dense else SparseCost(-odds)
-        potentials = np.zeros(self._shape[1]) if potentials is None else potentials
-        return Fit(cost, (AtMost, AtMost), potentials=potentials, merit=merit)
+        return Fit(
+            cost, (AtMost, AtMost), potentials=np.zeros(plan.shape[1]), merit=conserved.sum()
+        )
 
-    def _odds(self, plan: RoundPlan, power: float) -> tuple[Any, float]:
-        matrix, (m, n) = plan.matrix(), self._shape
-        matched = float(stored_values(matrix).sum())
-        if not self._dense:
-            matrix = self._affordable(scipy.sparse.csr_array(matrix))
-        elif scipy.sparse.issparse(matrix):
-            matrix = matrix.toarray()
-        odds, conserved = neighbour_evidence(*self._edges, matrix, self._always)
-        prior = matched / (max(m - matched, 0) + 1) / (max(n - matched, 0) + 1)
-        values = stored_values(odds)
-        values[...] = power * values + np.log(max(prior, 1 / min(m, n)))
-        return odds, max(float(conserved[0]) - 2 * matched, 0)
+    def _colours(self) -> list[np.ndarray]:
+        """Integers on each side's nodes, which are equal where all the evidence on them is."""
+        marks = scipy.sparse.vstack(self._anchors) @ self.rng.random(self._anchors[0].shape[1])
+        if self.evidence.common:
+            features = np.vstack(self.evidence.common)
+            marks = marks + 1j * np.nansum(features * self.rng.random(features.shape[1]), axis=1)
+        return np.split(np.unique(marks, return_inverse=True)[1], [len(self.source)])
 
     def _anchors_of(self, side: int) -> scipy.sparse.csr_array:
         """A 0/1 matrix on one side's nodes, with a column for each pair and each shared class."""
@@ -141,21 +290,14 @@ class GraphScore(Score):
             columns = np.append(columns, len(pairs) + np.searchsorted(shared, classes[labelled]))
         return listed(1, nodes, columns, (self._shape[side], len(pairs) + len(shared)))
 
-    def _standing_candidates(self) -> scipy.sparse.csr_array:
-        """Those of every sparse round: the pairs, the smallest classes, and alike features."""
+    @cached_property
+    def _standing(self) -> scipy.sparse.csr_array:
+        """What every round proposes from: the pairs, the smallest classes, and alike features."""
         source, target = self._anchors
         sizes = source.sum(0) * target.sum(0)
         order = np.argsort(sizes, kind="stable")
         small = order[np.cumsum(sizes[order]) <= self._work]
         allowed = source[:, small] @ target[:, small].T
         common = self.attributes.common
-        i, j = (allowed + common.nearest(10) if common else allowed).nonzero()
+        i, j = (allowed + common.nearest(_WIDTH) if common else allowed).nonzero()
         return listed(1e-9, i, j, self._shape)
-
-    def _affordable(self, plan: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
-        """The pairs of a sparse plan that bring the most mass for their work, up to the budget."""
-        mass, i, j = (part[plan.data >= _NEGLIGIBLE] for part in entries(plan))
-        work = self._edges[0].degrees[i] * self._edges[1].degrees[j]
-        order = np.argsort(work / mass)
-        kept = order[np.cumsum(work[order], dtype=float) <= self._work]
-        return listed(mass[kept], i[kept], j[kept], self._shape)

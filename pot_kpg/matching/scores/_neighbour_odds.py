@@ -1,75 +1,140 @@
-"""What a plan says about each pair of nodes, through their neighbours' partners.
+"""What a true pair of nodes looks like, and its odds from the neighbours' partners.
 
-The two graphs are taken for samples of one. Each neighbour of i adds the log likelihood ratio that
-its partner is a neighbour of j. The logarithm keeps one neighbour from deciding all.
+The two graphs are samples of one. The odds of (i, j) are a product of
+
+- the prior, and how well their degrees agree;
+- for each neighbour of i or j, the probability that its edge to them is not conserved;
+- for each conserved edge, its lift: how much likelier it is between partners than by chance.
+
+Each neighbour of i has one partner at most, so the sum over the conserved edges has a factor
+``1 + sum(lift * plan / unconserved)`` for each. It lets several neighbours claim one of j's. The
+same product over j's neighbours errs the other way round, and the smaller of the two is taken.
 """
 
-import math
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from ...base._entries import entries, stored_values
 from ...geometry._graph import Edges
 from ...plans._matrix import plan_of
+from .._transport import prior_log_odds
 
-# Bounds on the share of the sparser graph's edges that the other has too. A soft plan conserves few
-# edges, and without the floor it stays soft. Without the cap one missing edge vetoes a pair.
-_LEAST_KEPT, _MOST_KEPT = 0.7, 0.9
-_TYPE_PRIOR = 0.5  # the weight of the belief that like edge types meet, against the plan's counts
+_PRIOR_EDGES = 18, 2  # kept and lost, before any is counted: enough to carry the first rounds
+_MOST_KEPT = 0.98  # a search avoids lost edges, and so finds too few: one must never veto a pair
+_DEGREE_NATS = 3  # at most, for or against a pair: degrees have heavier tails than a Gaussian
 
 
-def neighbour_evidence(A: Edges, B: Edges, plan: Any, always: Any) -> tuple[Any, np.ndarray]:
-    """The evidence in nats, and how many edges the plan conserves: at all, and with their type.
+def kept_share(conserved: Any, edges: Any) -> Any:
+    return np.minimum((conserved + _PRIOR_EDGES[0]) / (edges + sum(_PRIOR_EDGES)), _MOST_KEPT)
 
-    Of a sparse plan it is sparse too: on the pairs with matched neighbours, and those in `always`.
+
+class Rates:
+    """The model's parameters, from a plan and how many edges of each two types it conserves.
+
+    Until the plan has `settled`, a node without a partner may only not have been reached yet.
     """
-    rows, columns = np.minimum(plan.sum(1), 1), np.minimum(plan.sum(0), 1)
-    conserved = _conserved(A, B, plan)
-    # Among matched nodes, the share of each side's edges that the other side has too.
-    edges = np.array([rows @ (A.all @ rows), columns @ (B.all @ columns)]) + 1
-    kept = np.minimum(max(conserved.sum(), _LEAST_KEPT * edges.min()) / edges, _MOST_KEPT)
-    lost_source, lost_target = 1 - np.float32(kept[0]) * rows, 1 - np.float32(kept[1]) * columns
-    # With this factor, a neighbour whose partner could be anyone gives no evidence.
-    neutral = 1 - (1 - kept[0]) * (1 - kept[1])
-    density = np.sqrt(max(A.all.nnz, 1) * max(B.all.nnz, 1)) / math.prod(plan.shape)
-    lift = _affinity(A, B, conserved) * neutral / density
 
-    odds = plan.copy()
-    values, i, j = entries(odds)
-    values /= lost_source[i]
-    values /= lost_target[j]
-    forward = _support(A, B, odds, lift)
-    backward = plan_of(_support(B, A, plan_of(odds).T.matrix, lift.T)).T.matrix
-    # Each side's sum lets several neighbours claim one node, and the smaller sum does so least.
-    score = np.minimum(forward, backward) if always is None else forward.minimum(backward) + always
-    del forward, backward
-    values, i, j = entries(score)
-    values += (A.all @ np.log(lost_source))[i]
-    values += (B.all @ np.log(lost_target))[j]
-    return score, np.array([conserved.sum(), conserved[np.equal.outer(A.types, B.types)].sum()])
+    def __init__(
+        self, graphs: tuple[Edges, Edges], plan: Any, conserved: np.ndarray, settled: bool = False
+    ) -> None:
+        self.graphs, (A, B) = graphs, graphs
+        self.present = [np.minimum(plan.sum(axis), 1).astype(np.float64) for axis in (1, 0)]
+        ends = [(r[G.tails], r[G.heads]) for G, r in zip(graphs, self.present, strict=True)]
+        # Among matched nodes, the share of each side's edges that the other side has too.
+        among = np.array([u @ v for u, v in ends])
+        self.kept = kept_share(conserved.sum(), among)
+        # How much likelier two types of edge meet than by chance: half counted, half presumed.
+        chance = np.outer(A.shares, B.shares)
+        alike = chance * (1 + np.equal.outer(A.types, B.types) / B.shares)
+        alike /= alike.sum()
+        self.affinity = (alike + (conserved + alike) / (conserved.sum() + 1)) / 2 / chance
+        # Likewise, that an edge's two ends lack or have a partner. Each graph has half the say.
+        joints = (np.array([1 - u, u]) @ np.array([1 - v, v]).T + 1 for u, v in ends)
+        lifts = (J * J.sum() / np.outer(J.sum(1), J.sum(0)) for J in joints)
+        self._coupling = [lift ** (settled / 2) for lift in lifts]
+        self._sizes = [_standard_degrees(G, r) for G, r in zip(graphs, self.present, strict=True)]
+        matched = self.present[0].sum()
+        self._correlation = float(self._sizes[0] @ (plan @ self._sizes[1]) / (matched + 3))
+        self.prior = max(prior_log_odds(matched, *plan.shape), -np.log(max(plan.shape)))
+        if settled:
+            self.prior = self._prior_with_unseen_partners()
+
+    def degree_odds(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        """In nats, where the logarithms of two partners' degrees are jointly Gaussian."""
+        x, y, rho = self._sizes[0][i], self._sizes[1][j], self._correlation
+        odds = (y**2 - (y - rho * x) ** 2 / (1 - rho**2) - float(np.log1p(-(rho**2)))) / 2
+        return odds.clip(-_DEGREE_NATS, _DEGREE_NATS)
+
+    def unconserved(self, side: int, r: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of an edge to a neighbour that has a partner with probability `r`: the probability that
+        it is not conserved, and then its nats for a pair against having no partner.
+        """
+        ((neither, one), (_, both)), kept = self._coupling[side], self.kept[side]
+        lost = (1 - r) * one / both + r * (1 - kept)
+        # The last term is for the edges that chance would give either side, and that both lack.
+        return lost, np.log(lost * both / ((1 - r) * neither + r * one)) + kept * r / 2
+
+    def without_support(self, side: int) -> np.ndarray:
+        """Each node's nats for a pair that conserves none of its edges."""
+        return self.graphs[side].all @ self.unconserved(side, self.present[side])[1]
+
+    def unlisted(self, side: int) -> float:
+        """The log of the odds that a node's partner is none or any free node, against none."""
+        return np.log1p(np.exp(self.prior) * (1 - self.present[1 - side]).sum())
+
+    def _prior_with_unseen_partners(self) -> float:
+        """A plan lists no pair that conserves no edge, but such pairs count towards the overlap."""
+        (m, n), seen = map(len, self.present), self.present[0].sum()
+        fits = [np.exp(np.minimum(self.without_support(side), 0)) for side in (0, 1)]
+        unseen = [np.zeros(m), np.zeros(n)]
+        for side in (0, 1) * 5:
+            prior = prior_log_odds(seen + min(map(np.sum, unseen)), m, n)
+            free = 1 - self.present[1 - side] - unseen[1 - side]
+            odds = np.exp(prior) * fits[side] * (fits[1 - side] @ free)
+            unseen[side] = (1 - self.present[side]) * odds / (1 + odds)
+        return prior
 
 
-def _conserved(A: Edges, B: Edges, plan: Any) -> np.ndarray:
-    """The expected number of edges of each type that meet one of each type."""
+def _standard_degrees(graph: Edges, present: np.ndarray) -> np.ndarray:
+    sizes, weights = np.log1p(graph.degrees), present + 1e-9
+    sizes -= np.average(sizes, weights=weights)
+    return (sizes / np.sqrt(np.average(sizes**2, weights=weights) + 0.01)).astype(np.float32)
+
+
+def conserved_edges(A: Edges, B: Edges, plan: Any) -> np.ndarray:
+    """The expected number of arcs of each type that meet one of each type."""
     rights, lefts = [plan @ layer for layer in B.layers], (layer @ plan for layer in A.layers)
     return np.array([[stored_values(left * right).sum() for right in rights] for left in lefts])
 
 
-def _affinity(A: Edges, B: Edges, conserved: np.ndarray) -> np.ndarray:
-    """How much likelier two edge types meet at counterparts than by chance."""
-    chance = np.outer(A.shares, B.shares)
-    prior = chance * (1 + np.equal.outer(A.types, B.types) / B.shares)
-    prior /= prior.sum()
-    counted = (conserved + prior) / (conserved.sum() + 1)
-    return (_TYPE_PRIOR * prior + (1 - _TYPE_PRIOR) * counted) / chance
+def mean_field_odds(rates: Rates, plan: Any, always: Any) -> Any:
+    """The edges' nats for all pairs at once, where a pair does vouch for itself via its neighbours.
+
+    Of a sparse plan they are sparse too: on the pairs with matched neighbours, and those `always`.
+    """
+    (A, B), shares = rates.graphs, plan.copy()
+    values, i, j = entries(shares)
+    for side, nodes in enumerate((i, j)):
+        values /= rates.unconserved(side, rates.present[side])[0].astype(np.float32)[nodes]
+    forward = _support(A, B, shares, rates.kept[0] * rates.affinity)
+    backward = _support(B, A, plan_of(shares).T.matrix, rates.kept[1] * rates.affinity.T)
+    backward = plan_of(backward).T.matrix
+    sparse = scipy.sparse.issparse(plan)
+    odds = forward.minimum(backward) if sparse else np.minimum(forward, backward)
+    odds = odds if always is None else scipy.sparse.csr_array(odds) + always
+    values, i, j = entries(odds)
+    for side, nodes in enumerate((i, j)):
+        values += rates.without_support(side).astype(np.float32)[nodes]
+    return odds
 
 
-def _support(own: Edges, other: Edges, odds: Any, lift: np.ndarray) -> Any:
+def _support(own: Edges, other: Edges, shares: Any, lift: np.ndarray) -> Any:
     """For each (i, j), the sum over i's neighbours of log(1 + the odds of matching one of j's)."""
     total = None
     for layer, by_type in zip(own.layers, lift, strict=True):
-        term = odds @ other.weighted(by_type).T
+        term = shares @ other.weighted(by_type[other.type_of] / other.chance).T
         np.log1p(stored_values(term), out=stored_values(term))
         total = layer @ term if total is None else total + layer @ term
     return total
