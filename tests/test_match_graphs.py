@@ -1,6 +1,7 @@
 """`match` between graphs. The truth is the renumbering that each test draws."""
 
 import pickle
+from unittest.mock import Mock
 
 import networkx as nx
 import numpy as np
@@ -9,7 +10,9 @@ import scipy.sparse
 from sklearn.metrics import roc_auc_score
 
 import pot_kpg as kpg
-from pot_kpg.matching.graphs import _aligner
+from pot_kpg.geometry._graph import Edges
+from pot_kpg.matching.scores import _graphs, _isomorphism
+from pot_kpg.matching.scores._support import _WidestPaths
 
 N = 150
 
@@ -55,9 +58,9 @@ def accuracy(found, truth):
 def route(request, monkeypatch):
     """Takes a small graph along the route of large ones too."""
     if request.param == "candidates":
-        monkeypatch.setattr(_aligner, "_DENSE_UP_TO", 0)
-        monkeypatch.setattr(_aligner, "_WORK_PER_EDGE", 0)
-        monkeypatch.setattr(_aligner, "_LEAST_WORK", 1e5)
+        monkeypatch.setattr(_graphs, "_DENSE_UP_TO", 0)
+        monkeypatch.setattr(_graphs, "_WORK_PER_EDGE", 0)
+        monkeypatch.setattr(_graphs, "_LEAST_WORK", 1e5)
 
 
 def test_ten_pairs_give_the_other_partners(rng, route):
@@ -92,6 +95,14 @@ def test_a_symmetric_copy_gets_an_isomorphism(graph, rng):
     assert sorted(found.partner) == list(range(len(A)))
     np.testing.assert_array_equal(B[found.partner][:, found.partner], A)
     assert (found.partner == truth)[found.confidence > 0.9].all()
+
+
+@pytest.mark.parametrize("given", [0, 995])
+def test_the_copy_of_a_path_takes_few_rounds(given, monkeypatch):
+    monkeypatch.setattr(_isomorphism.np, "unique", unique := Mock(wraps=np.unique))
+    path = scipy.sparse.diags_array([np.ones(1999)] * 2, offsets=[1, -1])
+    found = match(path, path, [(given, given)])
+    assert accuracy(found, np.arange(2000)) == 1 and unique.call_count < 100
 
 
 def test_twins_share_their_confidence(rng):
@@ -221,12 +232,12 @@ def test_node_order_and_units_do_not_matter(rng, route):
 
 
 def test_a_large_graph_takes_the_candidate_route(rng, monkeypatch):
-    monkeypatch.setattr(_aligner, "_LEAST_WORK", 1e6)
+    monkeypatch.setattr(_graphs, "_LEAST_WORK", 1e6)
     n = 3200
     edges, truth = rng.integers(n, size=(5 * n, 2)), rng.permutation(n)
     kept = (e[rng.random(len(e)) < 0.9] for e in (edges, truth[edges]))
     A, B = (scipy.sparse.coo_array((np.ones(len(e)), e.T), (n, n)) for e in kept)
-    assert n * n > _aligner._DENSE_UP_TO
+    assert n * n > _graphs._DENSE_UP_TO
     found = match((A + A.T).sign(), (B + B.T).sign(), pairs(truth, 40))
     assert accuracy(found, truth) > 0.99 and found.reliable
 
@@ -264,7 +275,7 @@ def test_wrong_pairs_are_found_and_set_aside(rng, route):
     assert found.reliable and "3 of 15" in repr(found)
 
 
-@pytest.mark.parametrize("seed", [0, 1, 4])  # on lists, these controls stop halfway
+@pytest.mark.parametrize("seed", [0, *(pytest.param(s, marks=pytest.mark.long) for s in (1, 4))])
 @pytest.mark.parametrize("fault", ["random pairs", "unrelated graphs"])
 def test_a_failure_says_so(fault, seed, route):
     rng = np.random.default_rng(seed)
@@ -279,7 +290,7 @@ def test_a_failure_says_so(fault, seed, route):
     assert np.delete(found.confidence, pairs(truth)[:, 0]).max() < 0.9
 
 
-@pytest.mark.parametrize("seed", [0, 3, 5])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(s, marks=pytest.mark.long) for s in (3, 5))])
 def test_unrelated_graphs_whose_hubs_are_paired_say_so(seed):
     source, target = (nx.barabasi_albert_graph(200, 3, seed=s) for s in (seed, seed + 9))
     with pytest.warns(UserWarning, match="not reliable"):
@@ -294,6 +305,51 @@ def test_a_subgraph_has_its_share_of_the_whole(rng, route):
     assert accuracy(found, truth[part]) > 0.9 and found.reliable
     assert found.overlap == pytest.approx((1, 0.5), abs=0.05)
     assert found.T.confidence[np.delete(truth, part)].max() < 0.9
+
+
+def tiles(A, shared, rng, keep):
+    """The first and the last nodes of a graph, of which some are `shared`. -1 is no partner."""
+    size = (len(A) + shared) // 2
+    order = rng.permutation(np.arange(len(A) - size, len(A)))
+    truth = np.r_[np.full(size - shared, -1), order.argsort()[:shared]]
+    rows = np.linspace(size - shared, size - 1, 12).astype(int)
+    A, B = thinned(A, keep, rng)[:size, :size], thinned(A, keep, rng)[order][:, order]
+    return match(A, B, np.c_[rows, truth[rows]]), truth
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [nx.grid_2d_graph(35, 10), nx.watts_strogatz_graph(350, 6, 0.1, seed=0)],
+    ids=["lattice", "shortcuts"],
+)
+def test_tiles_are_not_matched_beyond_their_overlap(graph, rng):
+    """The rest of one fits the rest of the other, and may even hang on a conserved shortcut."""
+    found, truth = tiles(adjacency(graph), 70, rng, keep=0.97)
+    assert found.reliable and np.mean((found.partner == truth)[truth >= 0]) > 0.9
+    assert np.mean(found.confidence[truth < 0] > 0.5) < 0.03
+    assert found.overlap == pytest.approx((1 / 3, 1 / 3), abs=0.05)
+
+
+def test_mirrored_branches_are_not_told_apart_by_their_lost_edges(rng):
+    A, B, truth = samples(adjacency(nx.balanced_tree(2, 7)), rng, keep=0.95)
+    found = match(A, B, pairs(truth, 24))
+    sure = np.setdiff1d(np.flatnonzero(found.confidence >= 0.9), pairs(truth, 24)[:, 0])
+    assert len(sure) > 20 and np.mean((found.partner == truth)[sure]) > 0.9
+
+
+def test_bottlenecks_and_cuts_agree_with_brute_force(rng):
+    W, roots = rng.random((40, 40)), np.r_[0.9, 0.6, np.zeros(38)]
+    W = clustered(n=40, edges=2) * (W + W.T) / 2
+    graph = Edges(scipy.sparse.csr_array(W))
+    ties, widest = W[graph.tails, graph.heads], roots
+    tree = _WidestPaths(graph, ties, roots)
+    for _ in range(40):
+        widest = np.maximum(widest, np.minimum(W, widest).max(1))
+    np.testing.assert_allclose(tree.bottlenecks, widest, atol=1e-6)
+    below = nx.DiGraph(zip(tree.parent[:40].tolist(), range(40), strict=True))
+    for node, cut in enumerate(tree.cuts(ties)[:40]):
+        inside = np.isin(np.arange(40), [node, *nx.descendants(below, node)])
+        assert cut == pytest.approx(W[inside][:, ~inside].sum())
 
 
 def test_a_community_that_one_side_lacks_is_not_covered(rng):
@@ -313,7 +369,8 @@ def test_suggestions_go_where_a_pair_settles_many_nodes(rng):
     A, truth = whole.copy(), rng.permutation(len(whole))
     A[:N, :N] = thinned(A[:N, :N], 0.9, rng)
     B, K = renumbered(whole, truth), pairs(truth[:N])
-    asked = match(A, B, K).suggest(3)
+    asked = (found := match(A, B, K)).suggest(3)
+    assert found.confidence[N : N + 40].max() <= 0.5
     assert N <= asked[0] < N + 40 and len({*asked, *K[:, 0]}) == 13
     found = match(A, B, [*K, *zip(asked, truth[asked], strict=True)])
     assert np.mean((found.partner == truth)[N : N + 40]) > 0.9
@@ -333,7 +390,8 @@ def test_suggestions_go_where_a_pair_settles_many_nodes(rng):
 def test_degenerate_graphs_get_an_answer_without_certainty(A, B, route):
     found = match(A, B, [(0, 0)])
     assert found.partner[0] == 0 and (found.confidence[1:] < 0.6).all()
-    assert np.isfinite([*found.confidence, *found.overlap, *found.keypoint_trust]).all()
+    assert np.isfinite([*found.confidence, *found.keypoint_trust]).all()
+    assert np.isfinite(found.overlap).all() == found.reliable
 
 
 @pytest.mark.parametrize(
