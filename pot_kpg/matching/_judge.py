@@ -122,6 +122,10 @@ def held_out_tests(run: Run, fold: Fold, whole: Score) -> Tests:
     return Tests(**found)
 
 
+def some_pairs(evidence: Evidence) -> np.ndarray:
+    return evidence.pairs[spread(len(evidence.pairs), _TESTED)]
+
+
 def pair_tests(run: Run, pairs: np.ndarray) -> Tests:
     """From both ends, by the run's own predictions."""
     forth, back = (_ratios(run, side, pairs[:, side], None, pairs[:, 1 - side]) for side in (0, 1))

@@ -1,7 +1,7 @@
 """The affine map between two sides' components that best finds held-out partners.
 
-Regression shrinks away the weak axes that tell rows apart, unless pairs are plenty. A rotation keeps
-them, but cannot stretch. Between the two lie rotations of partly whitened sides.
+Regression shrinks away the weak axes that tell rows apart, unless pairs are plenty. A rotation
+keeps them, but cannot stretch. Between the two lie rotations of partly whitened sides.
 """
 
 from collections.abc import Iterator
@@ -17,8 +17,8 @@ Affine: TypeAlias = tuple[np.ndarray, np.ndarray]
 
 _FOLDS, _TESTED = 5, 100  # pairs, after which no further fold is held out
 _RIVALS = 2000  # target rows, among which a held-out partner is ranked
-# The weight of the soft plan beside the sure pairs, the whitening's ridge in mean variances, and the
-# power of the canonical correlations: 0 turns, and 1 regresses.
+# The weight of the soft plan beside the sure pairs, the whitening's ridge in mean variances, and
+# the power of the canonical correlations: 0 turns, and 1 regresses.
 _FORMS = [(0.1, 10.0, 0.0), (0.1, 1.0, 0.0), (0.0, 1.0, 0.5), (0.0, 0.0, 1.0)]
 
 

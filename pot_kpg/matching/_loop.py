@@ -9,7 +9,16 @@ import scipy.sparse
 
 from ..base._entries import minima
 from ._evidence import SURE, TRUSTED, Evidence
-from ._judge import RELIABLE, SIGNIFICANT, Tests, folds, held_out_tests, pair_tests, shuffled
+from ._judge import (
+    RELIABLE,
+    SIGNIFICANT,
+    Tests,
+    folds,
+    held_out_tests,
+    pair_tests,
+    shuffled,
+    some_pairs,
+)
 from ._score import Findings, Run, Score, Start
 from ._transport import transport
 
@@ -41,11 +50,6 @@ class _Trial:
     tested: list[int] = field(default_factory=list)  # the numbers of those pairs
     runs: list[Run] = field(default_factory=list)
 
-    @property
-    def best(self) -> Run:
-        """Of equals the last, which had all the evidence."""
-        return max(reversed(self.runs), key=lambda run: run.fit.merit)
-
 
 class Matcher:
     """`kinds` are the scores that may suit two geometries, the simplest first."""
@@ -68,90 +72,81 @@ class Matcher:
         if (exact := self._whole.exact()) is not None:
             self._report("the target is an exact copy of the source")
             return exact, np.ones(len(pairs)), np.inf
-        trial = self._cross_validate()
-        if trial is None:
-            trial = self._with_all_evidence()
-        trusted = self._trusted(trial)
-        run, coarse = self._finish(trial, trusted)
-        tests = pair_tests(run, pairs)
-        run.score.evidence = replace(trusted, pairs=pairs[tests.trust >= TRUSTED])
-        run = run._replace(plan=transport(run.score, run.fit, run.plan, certain=True))
-        self._report(f"{trial.kind.__name__}: held-out evidence of {trial.tests.nats:.1f} nats")
-        return run.score.findings(run, coarse), tests.trust, trial.tests.nats
+        trial = self._cross_validate() or self._with_all_evidence()
+        self._report(f"{trial.kind.__name__} is chosen, with {trial.tests.nats:.1f} nats")
+        score = trial.kind(*self._sides, self._trusted(trial), self._rng)
+        run = refine(score, score.resume(self._best(trial.runs)), self._report)
+        trust = pair_tests(run, pairs).trust
+        score.evidence = replace(score.evidence, pairs=pairs[trust >= TRUSTED])
+        run = run._replace(plan=transport(score, run.fit, run.plan, certain=True))
+        return score.findings(run), trust, trial.tests.nats
 
     def _cross_validate(self) -> _Trial | None:
-        """Run each score without each fold. Stop at one that finds the held-out items' partners."""
+        """Run each score without each fold. Stop at one that has plainly found the partners."""
         for fold in folds(self._evidence, *self._sides):
-            coarse = None
             for trial in self._trials:
                 score, runs = trial.kind(*self._sides, fold.kept, self._rng), []
-                for start in score.starts(coarse):
+                for start in score.starts():
                     runs.append(refine(score, start, self._report))
                     # The start is chosen without the held-out evidence, which could flatter it.
                     run = max(runs, key=lambda run: run.fit.merit)
                     tests = held_out_tests(run, fold, self._whole)
-                    self._report(f"{trial.kind.__name__}: a fold has {tests.nats:.1f} nats")
                     if tests.nats > 2 * SIGNIFICANT and _tells_items_apart(run):
                         return _Trial(trial.kind, tests, list(fold.pairs), [run])
-                if not runs:
-                    continue
-                trial.tests = trial.tests.joined(tests)
-                trial.tested += list(fold.pairs)
-                trial.runs.append(run)
-                coarse = coarse or run
+                if runs:
+                    trial.tests = trial.tests.joined(tests)
+                    trial.tested += list(fold.pairs)
+                    trial.runs.append(run)
         return None
 
     def _with_all_evidence(self) -> _Trial:
-        """The best trial, with a further run. A score must clearly beat the simpler ones."""
-        chosen, coarse, pairs = self._trials[0], None, self._evidence.pairs
+        """The best trial, with further runs. A score must clearly beat the simpler ones."""
+        chosen, pairs = self._trials[0], self._evidence.pairs
         for trial in self._trials:
-            if (run := self._search(trial.kind, self._evidence, coarse)) is None:
-                continue
-            trial.runs.append(run)
-            if trial.tests.nats > RELIABLE and len((kept := self._trusted(trial)).pairs) < len(
-                pairs
-            ):
-                run = self._search(trial.kind, kept, coarse) or run
-                trial.runs.append(run)
-            if trial.tests.nats <= SIGNIFICANT and self._rests_on_items(run):
-                # Then no given pair steers it, and leaving one out of the last fit is a fair test.
+            runs = self._search(trial.kind, self._evidence)
+            trial.runs += runs
+            if runs and trial.tests.nats <= SIGNIFICANT and self._rests_on_items(runs[0]):
+                # No evidence steers it, so to leave a piece out of its last fit is a fair test.
                 every = folds(self._evidence, *self._sides)
-                tests = Tests().joined(*(held_out_tests(run, fold, self._whole) for fold in every))
-                trial.tests = tests._replace(pairs=pair_tests(run, self._evidence.pairs).pairs)
-                trial.tested, trial.runs = list(range(len(self._evidence.pairs))), [run]
-            if trial.tests.nats > chosen.tests.nats + SIGNIFICANT / 2:
+                tests = Tests().joined(*(held_out_tests(*runs, f, self._whole) for f in every))
+                tests = tests._replace(pairs=pair_tests(runs[0], pairs).pairs)
+                trial = _Trial(trial.kind, tests, list(range(len(pairs))), runs)
+            if trial.kind is chosen.kind or trial.tests.nats > chosen.tests.nats + RELIABLE:
                 chosen = trial
-            coarse = coarse or run
+        trusted = self._trusted(chosen)
+        if chosen.tests.nats > RELIABLE and len(trusted.pairs) < len(pairs):
+            chosen.runs += self._search(chosen.kind, trusted)
         return chosen
 
-    def _search(self, kind: type[Score], evidence: Evidence, coarse: Run | None) -> Run | None:
+    def _search(self, kind: type[Score], evidence: Evidence) -> list[Run]:
+        """The best run, if the evidence gives the score a start."""
         score = kind(*self._sides, evidence, self._rng)
-        runs = (refine(score, start, self._report) for start in score.starts(coarse))
-        return max(runs, key=lambda run: run.fit.merit, default=None)
+        runs = [refine(score, start, self._report) for start in score.starts()]
+        return sorted(runs, key=lambda run: -run.fit.merit)[:1]
 
     def _rests_on_items(self, run: Run) -> bool:
         """Whether a run's partners stand out far more than they do from shuffled evidence."""
         if not _tells_items_apart(run):
             return False
-        evidence = shuffled(run.score.evidence, len(run.score.counts[1]), self._rng)
-        control = self._search(type(run.score), evidence, None)
-        return control is not None and run.fit.merit > 2 * control.fit.merit
+        evidence = shuffled(self._evidence, len(run.score.counts[1]), self._rng)
+        controls = self._search(type(run.score), evidence)
+        return all(run.fit.merit > 2 * control.fit.merit for control in controls)
+
+    def _best(self, runs: list[Run]) -> Run:
+        """By merit, among those that have not lost hold of the pairs. Of equals, the last."""
+        if len(runs) > 1:
+            nats = [pair_tests(run, some_pairs(self._evidence)).nats for run in runs]
+            runs = [run for run, own in zip(runs, nats, strict=True) if own >= max(nats) / 2]
+        return max(reversed(runs), key=lambda run: run.fit.merit)
 
     def _trusted(self, trial: _Trial) -> Evidence:
         """A pair that no fold held out is left out of the best run's last fit."""
         pairs = self._evidence.pairs
-        rest = np.setdiff1d(np.arange(len(pairs)), trial.tested)
-        tested = Tests(trial.tests.pairs[: len(trial.tested)])
-        trust = np.empty(len(pairs))
-        trust[[*trial.tested, *rest]] = tested.joined(pair_tests(trial.best, pairs[rest])).trust
+        tests = Tests(trial.tests.pairs)
+        if len(rest := np.setdiff1d(np.arange(len(pairs)), trial.tested)):
+            tests = tests.joined(pair_tests(self._best(trial.runs), pairs[rest]))
+        trust = tests.trust[np.argsort([*trial.tested, *rest])]
         return replace(self._evidence, pairs=pairs[trust >= TRUSTED])
-
-    def _finish(self, trial: _Trial, evidence: Evidence) -> tuple[Run, Run | None]:
-        """The last run, and the simplest score's beside it."""
-        simplest = self._trials[0]
-        coarse = simplest.runs[-1] if simplest.runs and simplest.kind is not trial.kind else None
-        score = trial.kind(*self._sides, evidence, self._rng)
-        return refine(score, score.resume(trial.best, coarse), self._report), coarse
 
 
 def _tells_items_apart(run: Run) -> bool:

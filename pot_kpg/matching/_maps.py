@@ -87,7 +87,7 @@ class FeatureMap(Stored):
 
     def _images(self, Z: np.ndarray) -> np.ndarray:
         weights, nearness = _shepard(Z, self._source.nodes)
-        # A fitted row has its own residual. Further off, they count as far as neighbours share them.
+        # A fitted row has its own residual. Elsewhere they count as far as neighbours share them.
         shares = nearness + (1 - nearness) * self._carry
         return Z @ self._linear + self._offset + shares[:, None] * (weights @ self._residuals)
 

@@ -67,7 +67,8 @@ class Score(ABC):
         self.attributes = Attributes(evidence, rng)
 
     @staticmethod
-    def require_room(source: Any, target: Any, evidence: Evidence) -> None:  # noqa: B027
+    @abstractmethod
+    def require_room(source: Any, target: Any, evidence: Evidence) -> None:
         """Refuse what is too large, before any work."""
 
     @staticmethod
@@ -79,11 +80,11 @@ class Score(ABC):
         return None
 
     @abstractmethod
-    def starts(self, coarse: Run | None) -> Iterator[Start]:
-        """From the evidence, the quickest first. `coarse` is the simplest score's run on it."""
+    def starts(self) -> Iterator[Start]:
+        """From the evidence, the quickest first."""
 
     @abstractmethod
-    def resume(self, run: Run, coarse: Run | None) -> Start:
+    def resume(self, run: Run) -> Start:
         """The last rounds, from the best run. That may have had other evidence."""
 
     def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
@@ -100,7 +101,7 @@ class Score(ABC):
         return None
 
     @abstractmethod
-    def findings(self, run: Run, coarse: Run | None) -> Findings:
+    def findings(self, run: Run) -> Findings:
         """Of the last run, in whose plan the trusted pairs are pinned."""
 
 

@@ -30,7 +30,7 @@ class FeatureScore(PartnerScore):
     def applies(source: Points, target: Points) -> bool:
         return min(len(source.counts), len(target.counts)) > NEIGHBOURS // 4
 
-    def starts(self, coarse: Run | None) -> Iterator[Start]:
+    def starts(self) -> Iterator[Start]:
         search = Stage(self._relations.anneal, rounds=60, patience=4, gain=0.005)
         yield Start(self._relations.first_fit(self.places), [search, Stage(self._refit, _ROUNDS)])
         # Enough pairs fix a map by themselves, whatever else the two tables hold.
@@ -38,7 +38,7 @@ class FeatureScore(PartnerScore):
             growth = Stage(self._refit, 3 * _ROUNDS, patience=2 * _STEPS, gain=0.1)
             yield Start(Fit(SparseCost(self.given)), [growth])
 
-    def resume(self, run: Run, coarse: Run | None) -> Start:
+    def resume(self, run: Run) -> Start:
         return Start(run.fit, [Stage(self._refit, 2 * _STEPS)])
 
     def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
@@ -95,7 +95,7 @@ class FeatureScore(PartnerScore):
         (mass, i, j), order = entries(keypoints), np.argsort(self.source.sweep, kind="stable")
         cost, by_row, by_column = self._relations.minus_cosines(keypoints)
         own = with_values(keypoints, mass * by_row[i] * by_column[j])
-        canonical = Distances(canonical_distance(self._denoised, plan, order), 0 * own)
+        canonical = Distances(canonical_distance(self._denoised, plan, self.given, order), 0 * own)
         best = better_of(Distances(cost.affine(shift=1), own), canonical, plan, order)
         always = self.given
         if self.attributes.common:

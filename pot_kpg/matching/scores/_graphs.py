@@ -83,7 +83,7 @@ class GraphScore(Score):
         ranking = plan + 1e-9 * twins(classes[:n], MOST_CANDIDATES) @ plan
         return Findings(ranking, self._sides(plan, chances))
 
-    def starts(self, coarse: Run | None) -> Iterator[Start]:
+    def starts(self) -> Iterator[Start]:
         if len(self.evidence.pairs) or not self._dense:
             cost = with_values(self._standing, self._standing.data + np.log(max(self._shape)))
             yield Start(Fit(SparseCost(cost)), [self._growth()])
@@ -91,7 +91,7 @@ class GraphScore(Score):
             search = Stage(self._mean_field, 100, 2, _GAIN)
             yield Start(self._by_position(), [search, Stage(self._propagate, 3)])
 
-    def resume(self, run: Run, coarse: Run | None) -> Start:
+    def resume(self, run: Run) -> Start:
         second_opinion = [
             Stage(lambda fit, plan, step: replace(self._by_position(), state=(fit, plan))),
             Stage(self._mean_field, 100, 2, _GAIN),
@@ -119,7 +119,7 @@ class GraphScore(Score):
         ranks = rankdata(-self._graphs[side].degrees, "max")
         return (3 * np.log2(1 + (ranks - 1) / np.exp(found / _FEW / len(ranks)))).astype(int)
 
-    def findings(self, run: Run, coarse: Run | None) -> Findings:
+    def findings(self, run: Run) -> Findings:
         plan, _, chains = self._supported(run.fit, run.plan, settled=True)
         chances, i, j = entries(plan)
         # The less of the plan is sure, the more the mean field has to say in the ranking.

@@ -63,7 +63,7 @@ def better_of(
 
 
 class Rarities:
-    """`listed` holds those of the nearest pairs of each row and column, and of those in `always`."""
+    """`listed` has those of the nearest pairs of each row and column, and of those in `always`."""
 
     def __init__(
         self, distances: Distances, always: scipy.sparse.csr_array, device: Device
@@ -122,7 +122,8 @@ def log_odds(
 ) -> tuple[np.ndarray, float]:
     """Of the listed pairs, from the partners `expected` in each, and whether it is `given`.
 
-    It also gives the nats by which those partners stand out from strangers. `leverage` is the mean weight of a row in the whitening of its own side.
+    It also gives the nats by which those partners stand out from strangers. `leverage` is the
+    mean weight of a row in the whitening of its own side.
     """
     (values, i, j), (a, b) = entries(rarities), counts
     m, n, width = a.sum(), b.sum(), _BINS[1] - _BINS[0]

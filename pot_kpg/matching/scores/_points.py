@@ -90,7 +90,7 @@ class PartnerScore(PointScore):
         i, j = self.evidence.pairs.T
         return listed(1, i, j, (len(self.counts[0]), len(self.counts[1])))
 
-    def findings(self, run: Run, coarse: Run | None) -> Findings:
+    def findings(self, run: Run) -> Findings:
         expected = run.plan.matrix()
         (cost, i, j), faint = entries(run.fit.cost.matrix), 0
         # A row without a partner sends a little mass to its likeliest ones, which carries values.

@@ -44,11 +44,11 @@ _EQUAL, _FREE = (Fixed, Fixed), (partial(Penalised, strength=_PENALTY),) * 2
 
 
 class PopulationScore(PointScore):
-    def starts(self, coarse: Run | None) -> Iterator[Start]:
+    def starts(self) -> Iterator[Start]:
         rounds = Stage(self._refit, _ROUNDS)
         yield Start(self._first_fit(_EQUAL), [rounds, Stage(self._choose_sizes), rounds])
 
-    def resume(self, run: Run, coarse: Run | None) -> Start:
+    def resume(self, run: Run) -> Start:
         """The run may have lacked the evidence that shows unequal sizes, so it chooses again."""
         stages = [Stage(self._choose_sizes), Stage(self._refit, _ROUNDS), Stage(self._on_all_nodes)]
         return Start(self._refit(run.fit, run.plan, 0), stages)
@@ -67,7 +67,7 @@ class PopulationScore(PointScore):
             costs[rows] = (cost.T if side else cost).rows(nodes[rows])
         return -_TAIL * np.log(costs.clip(0) + _REG)
 
-    def findings(self, run: Run, coarse: Run | None) -> Findings:
+    def findings(self, run: Run) -> Findings:
         kept, sides = run.plan.largest_entries(MOST_CANDIDATES), []
         coverage, (found, claimed) = self._coverage(run), self._chances_of_pairs(run)
         for side, (plan, entries) in enumerate([(run.plan, kept), (run.plan.T, kept.T)]):

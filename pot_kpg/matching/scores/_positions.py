@@ -1,7 +1,7 @@
 """Points in up to three dimensions: a partner lies where a smooth warp puts its source.
 
 The warp is a similarity plus a Gaussian process. It predicts each partner's position, with a
-variance, from all pairs but the item's own. The odds are that prediction's density over the target's.
+variance, from all pairs but the item's own. The odds are that density over the target's own.
 """
 
 from collections.abc import Iterator
@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 from scipy.linalg import orthogonal_procrustes
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
@@ -45,12 +44,12 @@ class PositionScore(PartnerScore):
             side.components.axes.shape[1] <= 3 < len(side.counts) for side in (source, target)
         )
 
-    def starts(self, coarse: Run | None) -> Iterator[Start]:
+    def starts(self) -> Iterator[Start]:
         pairs = self.evidence.pairs
         if len(pairs) > self._tables[0].shape[1]:
             yield Start(self._fit(self._warp(self._consensus(pairs)), None), self._stages)
 
-    def resume(self, run: Run, coarse: Run | None) -> Start:
+    def resume(self, run: Run) -> Start:
         return Start(self._fit(run.fit.state, run.plan), self._stages)
 
     def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
@@ -82,9 +81,20 @@ class PositionScore(PartnerScore):
         keys = np.unique(np.concatenate([*keys, self.evidence.pairs @ [len(Y), 1]], axis=None))
         (i, j), mass = np.divmod(keys, len(Y)), plan.matrix().data if plan else np.zeros(0)
         prior = prior_log_odds(float(mass.sum()) if plan else min(m, n) / 2, m, n)
+        if plan:
+            prior += self._locally(0, plan.marginals[0])[i] + self._locally(1, plan.marginals[1])[j]
         cost = SparseCost.listing(i, j, -prior - self._log_ratios(warp, i, j), (len(X), len(Y)))
         merit = float(mass @ mass.clip(0, 1)) - len(self.evidence.pairs)
         return Fit(cost, merit=max(merit, 0), state=warp)
+
+    def _locally(self, side: int, mass: np.ndarray) -> np.ndarray:
+        """What a node's neighbours add to its prior, where they tend to have partners together."""
+        has = np.minimum(mass / self.counts[side], 1)
+        usual, near = has.mean(), has[self._neighbours[side][1]].mean(1)
+        slope = np.clip((has - usual) @ (near - usual) / (np.sum((near - usual) ** 2) + 1), 0, 1)
+        chances = np.append(usual + slope * (near - usual), usual).clip(0.02, 0.98)
+        odds = np.log(np.sqrt(chances) / (1 - chances))
+        return odds[:-1] - odds[-1]
 
     def _log_ratios(self, warp: _Warp, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         """Student's t about the prediction, against the density of the target's own points."""
@@ -142,10 +152,16 @@ class PositionScore(PartnerScore):
         return KDTree(self._tables[1])
 
     @cached_property
+    def _neighbours(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The distances to each node's nearest on its own side, and those nodes."""
+        ranks = [range(2, min(NEIGHBOURS // 2 + 2, len(Z) + 1)) for Z in self._tables]
+        return [KDTree(Z).query(Z, k) for Z, k in zip(self._tables, ranks, strict=True)]
+
+    @cached_property
     def _log_density(self) -> np.ndarray:
-        (n, d), count = self._tables[1].shape, min(NEIGHBOURS // 2, len(self.counts[1]) - 1)
-        radii = self._tree.query(self._tables[1], [count + 1])[0][:, 0] + 1e-12
-        return np.log(count / n) - d * np.log(np.sqrt(np.pi) * radii) + gammaln(d / 2 + 1)
+        (n, d), distances = self._tables[1].shape, self._neighbours[1][0] + 1e-12
+        volumes = d * np.log(np.sqrt(np.pi) * distances[:, -1]) - gammaln(d / 2 + 1)
+        return np.log(distances.shape[1] / n) - volumes
 
     @cached_property
     def _bases(self) -> list[np.ndarray]:

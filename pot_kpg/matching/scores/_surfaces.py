@@ -87,7 +87,7 @@ class SurfaceScore(Score):
                 (np.flatnonzero(ys == c), np.flatnonzero(yt == c)) for c in evidence.shared_classes
             ]
 
-    def starts(self, coarse: Run | None) -> Iterator[Start]:
+    def starts(self) -> Iterator[Start]:
         """Each reading of the evidence, as it is and mirrored, on a sample of the nodes."""
         a, b = (
             side.sample(seeds[: _SAMPLE // 4] if len(seeds) else [side.mass.argmax()], _SAMPLE)
@@ -96,11 +96,11 @@ class SurfaceScore(Score):
         for reading, cost in self._readings():
             yield Start(_fit(cost, _FIRST_REG, (a, b), reading), [Stage(self._refit, _ROUNDS)])
 
-    def resume(self, run: Run, coarse: Run | None) -> Start:
+    def resume(self, run: Run) -> Start:
         near_copy = self._merit(run.plan, run.fit.state) > 1 / _NEAR_COPY / 4
         return Start(run.fit, [Stage(self._on_all_nodes, 8 if near_copy else 1, 2, gain=0.1)])
 
-    def findings(self, run: Run, coarse: Run | None) -> Findings:
+    def findings(self, run: Run) -> Findings:
         belief = np.exp(-1 / self._merit(run.plan, run.fit.state) / _CONFIDENCE_MISFIT)
         return surface_findings(_without_ties(run), self._sides, run.fit.state.shares, belief)
 
