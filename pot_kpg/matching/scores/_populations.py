@@ -1,8 +1,8 @@
 """The simplest score between two tables of points: it matches neighbourhoods, and not items.
 
 The odds of a pair are a cosine: partly between the nodes' diffused relations to the evidence, and
-partly between their coordinates, turned to agree under the last plan. The marginals are those of
-one of two models of the populations' sizes:
+partly between their coordinates, turned to agree under the last plan. The marginals lie between two
+models of the populations' sizes, at a `freedom` from 0 to 1 that a fit keeps as its state:
 
 - Equal sizes. The plan is balanced, which also places populations that no evidence lies in.
 - Free sizes. Each pair and each class weighs the same on both sides, spread over its surroundings,
@@ -34,19 +34,17 @@ _ROUNDS = 4  # after which a plan hardly changes
 _REG = 0.04  # on cosines: softer is safer, but blurs
 _TAIL = 8  # the power by which a prediction falls with the cost, before the judge tempers it
 _PENALTY = 0.1  # on free marginals: lower follows unlike sizes, but gathers in dense cores
-_UNEQUAL = 0.12  # the share of the mass that must shift: unlike noise alone shifts less
+_NOISE = 0.11  # the share of the mass that unlike noise alone can shift between equal populations
 _STEPS = 6  # along the coarse graph: more fill a population, but leak into the next
 _FAINT = 0.05  # of a usual level: what is next to nothing, and the floor under any weight
 _SCARCE = 3  # standard deviations below the usual density ratio, where a population is missing
 _LINKS = 10  # of a node, that the result keeps
 
-_EQUAL, _FREE = (Fixed, Fixed), (partial(Penalised, strength=_PENALTY),) * 2
-
 
 class PopulationScore(PointScore):
     def starts(self) -> Iterator[Start]:
         rounds = Stage(self._refit, _ROUNDS)
-        yield Start(self._first_fit(_EQUAL), [rounds, Stage(self._choose_sizes), rounds])
+        yield Start(self._first_fit(freedom=0), [rounds, Stage(self._choose_sizes), rounds])
 
     def resume(self, run: Run) -> Start:
         """The run may have lacked the evidence that shows unequal sizes, so it chooses again."""
@@ -74,8 +72,10 @@ class PopulationScore(PointScore):
             best = -minima(-scipy.sparse.csr_array(entries), axis=1) / (plan.marginals[0] + 1e-300)
             # The plan may be sharper than the truth, so the given pairs set the level.
             chances = np.minimum(best, found * np.sqrt(best / claimed)) * coverage[side]
-            sure = np.maximum(chances, plan.pinned.sign().sum(1) / self.counts[side]).clip(0, 1)
-            nodes, anchored = self.sides[side], self.places[side].any(1)
+            given, nodes = plan.pinned.sign().sum(1), self.sides[side]
+            sure, anchored = np.maximum(chances, given / self.counts[side]).clip(0, 1), given > 0
+            if self.evidence.classes:
+                anchored |= np.isin(self.evidence.classes[side], self.evidence.shared_classes)
             known = nodes.neighbours.links(_LINKS), sure, sure, np.maximum(coverage[side], sure)
             sides.append(Side(nodes.node_of, self.counts[side], *known, anchored=anchored))
         images = [
@@ -85,38 +85,40 @@ class PopulationScore(PointScore):
         maps = self.maps(run.plan, self.evidence.pairs, images)
         return Findings(kept, (sides[0], sides[1]), maps)
 
-    def _first_fit(self, marginals: tuple) -> Fit:
+    def _first_fit(self, freedom: float) -> Fit:
         """Softer, since the guide knows only the evidence."""
         guide = diffusion_guide(*self._relations)
-        return replace(self._fit(guide, marginals, self._samples), reg=2 * _REG)
+        return replace(self._fit(guide, freedom, self._samples), reg=2 * _REG)
 
     def _refit(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
-        turned, guide, mass = self._turned(plan), self._guide(plan), plan.marginals[0].sum()
+        (guide, agreement), turned = self._guide(plan), self._turned(plan)
+        mass = plan.marginals[0].sum()
         residuals = np.array([np.vdot(c.left, plan @ c.right) / mass for c in (turned, guide)])
         # Each counts by the inverse square of what it leaves unexplained.
         share = (residuals[0] ** 2 + 1e-12) / (residuals @ residuals + 2e-12)
         cost = turned.affine(1 - share) + guide.affine(share)
-        # Free sizes would always fit better, so only balanced runs vie by their mean cosine.
-        merit = float(1 - residuals[0]) if fit.marginals is _EQUAL else 0.0
-        return replace(self._fit(cost, fit.marginals, self._samples), merit=merit)
+        # Free sizes would always fit better, so only balanced runs vie, by both kinds of misfit.
+        misfit = max(residuals[0], 1e-6) * max(1 - agreement, 1e-6)
+        merit = 0.0 if fit.state else -float(np.log(misfit))
+        return replace(self._fit(cost, fit.state, self._samples), merit=merit)
 
     def _on_all_nodes(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
-        return self._fit(self._refit(fit, plan, step).cost, fit.marginals, self.counts)
+        return self._fit(self._refit(fit, plan, step).cost, fit.state, self.counts)
 
     def _choose_sizes(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
-        """If whole populations would shift without the balance, start anew with free sizes."""
-        if fit.marginals is _EQUAL:
+        """If whole populations would shift without the balance, start anew with freer sizes."""
+        if not fit.state:
             # The coordinates have been turned to suit the balance, so the guide gets an equal say.
-            cost = (self._turned(plan) + self._guide(plan)).affine(0.5)
+            cost = (self._turned(plan) + self._guide(plan)[0]).affine(0.5)
             ratios = zip(self._density_ratios(cost), self.counts, strict=True)
             shifts = [np.average(np.maximum(1 - ratio, 0), weights=c) for ratio, c in ratios]
-            if np.mean(shifts) > _UNEQUAL:
-                return self._first_fit(_FREE)
+            if (shift := float(np.mean(shifts))) > _NOISE:
+                return self._first_fit(freedom=1 - (_NOISE / shift) ** 2)  # James and Stein, 1961
         return self._refit(fit, plan, step)
 
     def _density_ratios(self, cost: FactoredCost) -> list[np.ndarray]:
         """Around each node, the other side's density over its own, by a penalised plan."""
-        released = replace(self._fit(cost, _EQUAL, self._samples), marginals=_FREE)
+        released = replace(self._fit(cost, 0, self._samples), marginals=_marginals(freedom=1))
         plan, used, ratios = transport(self, released, None), [], []
         for side, (mass, even) in enumerate(zip(plan.marginals, self._samples, strict=True)):
             used.append(self._mean(side, mass / mass.sum(), even / even.sum()))
@@ -125,24 +127,27 @@ class PopulationScore(PointScore):
             ratios.append(used[side] / self._mean(side, P @ used[1 - side], plan.marginals[side]))
         return ratios
 
-    def _fit(self, cost: FactoredCost, marginals: tuple | None, counts: tuple | list) -> Fit:
-        if marginals is _FREE:
-            counts = [c * density for c, density in zip(counts, self._densities, strict=True)]
+    def _fit(self, cost: FactoredCost, freedom: float, counts: tuple | list) -> Fit:
+        if freedom:
+            counts = [c * d**freedom for c, d in zip(counts, self._densities, strict=True)]
         a, b = (c / c.sum() for c in counts)
         cost = FactoredCost(cost.left.astype(np.float32), cost.right.astype(np.float32))
-        return Fit(cost, marginals, (a, b), _REG, potentials=np.zeros(len(b)), smooth=True)
+        fit = Fit(cost, _marginals(freedom), (a, b), _REG, potentials=np.zeros(len(b)))
+        return replace(fit, smooth=True, state=freedom)
 
     def _turned(self, plan: RoundPlan) -> FactoredCost:
         bases = [side.neighbours.nodes[side.neighbours.node_of] for side in self.sides]
         return turned_cost(bases, plan.marginals, plan)
 
-    def _guide(self, plan: RoundPlan) -> FactoredCost:
-        """A wrong pair or a weak feature counts little: its relations disagree under the plan."""
+    def _guide(self, plan: RoundPlan) -> tuple[FactoredCost, float]:
+        """With the relations' mean correlation under the plan. Each counts by its own, so a wrong
+        pair or a weak feature counts little.
+        """
         masses = [mass / mass.sum() for mass in plan.marginals]
         Rs, Rt = (R - mass @ R for R, mass in zip(self._relations, masses, strict=True))
         scale = np.sqrt((masses[0] @ Rs**2) * (masses[1] @ Rt**2)) * plan.marginals[0].sum()
         agreement = np.maximum((Rs * (plan @ Rt)).sum(0) / (scale + 1e-30), _FAINT)
-        return diffusion_guide(*(R * agreement for R in self._relations))
+        return diffusion_guide(*(R * agreement for R in self._relations)), agreement.mean()
 
     def _chances_of_pairs(self, run: Run) -> tuple[float, float]:
         """The mean probability of the given partners, and what it would be if the odds were right.
@@ -236,3 +241,7 @@ class PopulationScore(PointScore):
 
     def _averaged(self, side: int, values: np.ndarray) -> np.ndarray:
         return self.sides[side].neighbours.coarse.averaged(values, _STEPS)
+
+
+def _marginals(freedom: float) -> tuple:
+    return (partial(Penalised, strength=_PENALTY / freedom) if freedom else Fixed,) * 2
