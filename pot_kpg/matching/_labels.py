@@ -92,7 +92,7 @@ def _spread(walk: Any, values: np.ndarray, steps: int) -> np.ndarray:
 
 def _filled(side: Side, amounts: np.ndarray, chance: np.ndarray) -> np.ndarray:
     """As shares. A node without any has those of the nearest that has some, or else `chance`."""
-    shares = _shares(amounts)[side.nearest_of(amounts.any(1))]
+    shares = _shares(amounts)[side.nearest_of(amounts.sum(1) > 0)]
     return np.where(shares.any(1, keepdims=True), shares, chance)
 
 
