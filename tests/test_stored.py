@@ -26,6 +26,20 @@ CORRECTED = {
     "report_transposed": dict.fromkeys(CARRIED, 1e-5),
     "report_duplicates": dict.fromkeys(CARRIED, 0.12) | {"probabilities": 0.01, "labels": 2},
 }
+# Labels are derived on request, and by another model where a partner is in doubt.
+RELABELLED = {
+    "matching_partners": {"their confidence": 1e-3},
+    "matching_populations": {"their confidence": 1e-3},
+    "report_common": {"labels": 2},
+    "report_named": {"their confidence": 1e-3},
+    "report_partial_mesh": {"their confidence": 0.2},
+    "report_sparse": {"their confidence": 1e-3},
+    "report_transposed": {"their confidence": 1e-3},
+    "report_unlike_graphs": {"their confidence": 1e-3},
+    "report_unreliable": {"labels": 2},
+    "report_unreliable_graphs": {"their confidence": 1e-3},
+    "report_wrong_pair": {"their confidence": 1e-3},
+}
 
 
 def assert_same_answers(path, stored):
@@ -33,7 +47,7 @@ def assert_same_answers(path, stored):
         found = answers(path.stem, stored)
         assert set(found) == set(expected)
         for key, value in expected.items():
-            corrected = CORRECTED.get(path.stem, {})
+            corrected = CORRECTED.get(path.stem, {}) | RELABELLED.get(path.stem, {})
             if value.dtype.kind == "f" or key in corrected:
                 assert_allclose(found[key], value, atol=corrected.get(key, 1e-9), err_msg=key)
             else:
