@@ -18,9 +18,7 @@ _MOST_AXES = 48  # of a side: more need more pairs than most tables have rows
 _MOST_CORRELATION = 0.99  # that an axis is credited with, or one would outweigh all others
 
 
-def canonical_distance(
-    bases: list[np.ndarray], plan: Any, given: Any, order: np.ndarray
-) -> FactoredCost:
+def canonical_distance(bases: list[np.ndarray], plan: Any, order: np.ndarray) -> FactoredCost:
     """One minus a cosine, from a sparse plan. The folds are dealt in the rows' `order`."""
     A, B = (Z[:, :_MOST_AXES] for Z in bases)
     # Far rows count less, as under Student's t.
@@ -29,12 +27,10 @@ def canonical_distance(
     a, b = P.sum(1) + 1e-12, P.sum(0) + 1e-12
     A, B = A - a @ A / a.sum(), B - b @ B / b.sum()
     order = order[np.argsort(a[order] > 0.5, kind="stable")]
-    # Pairs that were found agree in the axes that found them. So the given ones get half the say.
-    tested = P + P * given * (P.sum() / ((P * given).sum() + 5))
     folds = [order[first::_FOLDS] for first in range(min(_FOLDS, len(order)))]
     variates, sums = [], np.zeros((3, min(A.shape[1], B.shape[1])))
     for rows in folds:
-        held, others = tested[rows], np.setdiff1d(order, rows)
+        held, others = P[rows], np.setdiff1d(order, rows)
         kept = P[others]
         x, y = _whitening(A[others], kept.sum(1)), _whitening(B, kept.sum(0))
         U, _, Vt = np.linalg.svd(x.T @ (A[others].T @ (kept @ B)) @ y, full_matrices=False)
@@ -46,7 +42,7 @@ def canonical_distance(
     rho = isotonic_regression(sums[0] / variances, increasing=False).x.clip(0.01, _MOST_CORRELATION)
     weights = rho / (1 - rho**2)
     dimension = weights.sum() ** 2 / (weights**2).sum()
-    scales = np.sqrt(weights / weights.sum() * tested.sum() / (sums[1:] + 1e-300))
+    scales = np.sqrt(weights / weights.sum() * a.sum() / (sums[1:] + 1e-300))
     left = np.zeros((len(A), len(folds), len(rho) + 1), np.float32)
     for number, (rows, (u, _)) in enumerate(zip(folds, variates, strict=True)):
         left[rows, number] = on_sphere(u * scales[0], dimension)

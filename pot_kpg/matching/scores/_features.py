@@ -11,6 +11,7 @@ from scipy.special import expit
 from ...base._entries import entries, with_values
 from ...costs._sparse import SparseCost
 from ...geometry._points import Points
+from ...geometry._scaling import unit_rows
 from .._score import Run, Stage, Start
 from .._transport import Fit, RoundPlan, transport
 from ._canonical import canonical_distance
@@ -70,7 +71,7 @@ class FeatureScore(PartnerScore):
         _, i, j = entries(rarities.listed)
         expected, given = np.ravel(plan[i, j]).astype(float), np.ravel(self.given[i, j]) > 0
         leverage = np.mean([(Z * Z).mean(0).sum() / len(Z) for Z in self._whitened(1)])
-        odds, merit = log_odds(rarities.listed, expected, given, self.counts, leverage)
+        odds, merit = log_odds(rarities, expected, given, self.counts, leverage)
         cost = SparseCost(with_values(rarities.listed, -odds))
         return Fit(cost, sweeps=10, merit=merit, state=rarities)
 
@@ -95,7 +96,8 @@ class FeatureScore(PartnerScore):
         (mass, i, j), order = entries(keypoints), np.argsort(self.source.sweep, kind="stable")
         cost, by_row, by_column = self._relations.minus_cosines(keypoints)
         own = with_values(keypoints, mass * by_row[i] * by_column[j])
-        canonical = Distances(canonical_distance(self._denoised, plan, self.given, order), 0 * own)
+        canonical = canonical_distance(self._denoised, plan, order)
+        canonical = Distances(canonical, 0 * own, unit_rows(canonical.right[:, :-1]))
         best = better_of(Distances(cost.affine(shift=1), own), canonical, plan, order)
         always = self.given
         if self.attributes.common:

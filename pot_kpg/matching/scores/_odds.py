@@ -3,13 +3,14 @@
 Around any row, the strangers lie roughly as a Poisson process, whose density and dimension its
 nearest ones show. A pair's *rarity* is the log of how many strangers would be as near. The odds
 are the ratio of two histograms of rarities under the last plan: that of partners, and that of
-decoys, which are the other candidates of items that have a partner.
+decoys, which are pairs known to be wrong.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
+from scipy.constants import golden
 from scipy.ndimage import gaussian_filter1d
 from scipy.optimize import isotonic_regression
 from scipy.special import digamma
@@ -17,7 +18,7 @@ from scipy.special import digamma
 from ...base._devices import Device
 from ...base._entries import entries, with_values
 from ...base._indices import spread
-from ...costs._candidates import candidate_list
+from ...costs._candidates import candidate_list, cheapest
 from ...costs._factored import FactoredCost
 from .._transport import prior_log_odds
 
@@ -31,13 +32,17 @@ _NEAR_COPIES = 3  # times the leverage: more doubts the partners of rows that ha
 
 
 class Distances(NamedTuple):
-    """``cost - own``, where `own` is sparse."""
+    """``cost - own`` is one minus a cosine, where `own` is sparse.
+
+    `directions` are the target's rows, of length 1, where both sides lie in one space.
+    """
 
     cost: FactoredCost
     own: scipy.sparse.csr_array
+    directions: np.ndarray | None = None
 
     def rows(self, side: int, nodes: np.ndarray) -> np.ndarray:
-        cost, own = (self.cost.T, self.own.T.tocsr()) if side else self
+        cost, own = (self.cost.T, self.own.T.tocsr()) if side else self[:2]
         return cost.rows(nodes) - own[nodes].toarray()
 
 
@@ -83,6 +88,29 @@ class Rarities:
             kept[nearest] = True
         i, j = i[kept], j[kept]
         self.listed = scipy.sparse.csr_array((self._of(logs[kept], i, j), (i, j)), shape)
+        self._values = values[kept]
+
+    def decoys(
+        self, expected: np.ndarray, counts: tuple[np.ndarray, np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """How many strangers a row has of each of some rarities, and those rarities."""
+        (values, i, j), (a, b), Z = entries(self.listed), counts, self._distances.directions
+        if Z is None:  # the other candidates of the rows and columns that have a partner
+            by_row = np.bincount(i, expected, len(a))[i] * b[j] - expected
+            by_column = np.bincount(j, expected, len(b))[j] * a[i] - expected
+            weights = (by_row + by_column * b.sum() / a.sum()) / (2 * expected.sum() + 1e-9)
+            return weights, 2 + _STRETCH * (values - 2)
+        # The target's rows against each other, with the noise of a partner. No plan can bias these.
+        rows = np.argsort(self._around[1][0], kind="stable")[spread(len(Z), 2 * _SAMPLE)]
+        nearest, apart = cheapest(FactoredCost.one_minus_product(Z[rows], Z), NEIGHBOURS + 1)
+        order = np.argsort(self._values)
+        shares = np.cumsum(expected[order] + 1e-12)
+        scattered = np.arange(len(rows)) * golden % 1 * shares[-1]
+        noise = self._values[order][np.searchsorted(shares, scattered), None].clip(0, 0.99)
+        logs = np.log(noise + (1 - noise) * apart.clip(0) + self._floor)
+        origin, slope = _surroundings(logs[:, 1:])
+        weights = b[rows, None] * (b[nearest] - (nearest == rows[:, None])) / b[rows].sum()
+        return weights.ravel(), ((logs - origin[:, None]) / slope[:, None]).ravel()
 
     def rows(self, side: int, nodes: np.ndarray) -> np.ndarray:
         logs = np.log(self._distances.rows(side, nodes).clip(0) + self._floor)
@@ -114,7 +142,7 @@ def _surroundings(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def log_odds(
-    rarities: scipy.sparse.csr_array,
+    rarities: Rarities,
     expected: np.ndarray,
     given: np.ndarray,
     counts: tuple[np.ndarray, np.ndarray],
@@ -125,7 +153,7 @@ def log_odds(
     It also gives the nats by which those partners stand out from strangers. `leverage` is the
     mean weight of a row in the whitening of its own side.
     """
-    (values, i, j), (a, b) = entries(rarities), counts
+    values, (a, b) = rarities.listed.data, counts
     m, n, width = a.sum(), b.sum(), _BINS[1] - _BINS[0]
 
     def density(weights: np.ndarray, values: np.ndarray = values) -> np.ndarray:
@@ -135,10 +163,8 @@ def log_odds(
     # Only the given pairs were not chosen for being near, so they get up to half of the say.
     matched, known = expected.sum() + 1e-9, expected[given].sum() + 1e-9
     say = known / (known + 5) / 2
-    partners = (1 - say) * density(expected) + say * matched / known * density(expected * given)
-    by_row = np.bincount(i, expected, len(a))[i] * b[j] - expected
-    by_column = np.bincount(j, expected, len(b))[j] * a[i] - expected
-    decoys = density(m * by_row + n * by_column, 2 + _STRETCH * (values - 2)) / (2 * matched)
+    partners = density(expected * (1 - say + say * given * matched / known))
+    decoys = m * density(*rarities.decoys(expected, counts))
     chance = np.exp(1 + _THINNING * np.minimum(np.sinh(_BINS) - 1, 0)) * np.cosh(_BINS)
     # Whitening parts two near copies in one table. So decoys miss those between the tables, and
     # few decoys miss anything rare.
