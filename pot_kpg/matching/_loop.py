@@ -75,7 +75,7 @@ class Matcher:
         trial = self._cross_validate() or self._with_all_evidence()
         self._report(f"{trial.kind.__name__} is chosen, with {trial.tests.nats:.1f} nats")
         score = trial.kind(*self._sides, self._trusted(trial), self._rng)
-        run = refine(score, score.resume(self._best(trial.runs)), self._report)
+        run = refine(score, score.resume(self._best(trial)), self._report)
         trust = pair_tests(run, pairs).trust
         score.evidence = replace(score.evidence, pairs=pairs[trust >= TRUSTED])
         run = run._replace(plan=transport(score, run.fit, run.plan, certain=True))
@@ -83,8 +83,10 @@ class Matcher:
 
     def _cross_validate(self) -> _Trial | None:
         """Run each score without each fold. Stop at one that has plainly found the partners."""
-        for fold in folds(self._evidence, *self._sides):
-            for trial in self._trials:
+        for number, fold in enumerate(folds(self._evidence, *self._sides)):
+            # From the third fold on, only the scores that lead the simplest are still in the race.
+            simplest = self._trials[0].tests.nats
+            for trial in [t for t in self._trials if number < 2 or t.tests.nats >= simplest]:
                 score, runs = trial.kind(*self._sides, fold.kept, self._rng), []
                 for start in score.starts():
                     runs.append(refine(score, start, self._report))
@@ -105,13 +107,15 @@ class Matcher:
         for trial in self._trials:
             runs = self._search(trial.kind, self._evidence)
             trial.runs += runs
-            if runs and trial.tests.nats <= SIGNIFICANT and self._rests_on_items(runs[0]):
+            ahead = trial.kind is chosen.kind or trial.tests.nats > chosen.tests.nats + RELIABLE
+            if runs and not (ahead and trial.tests.nats > SIGNIFICANT) and self._rests_on_items(*runs):
                 # No evidence steers it, so to leave a piece out of its last fit is a fair test.
                 every = folds(self._evidence, *self._sides)
                 tests = Tests().joined(*(held_out_tests(*runs, f, self._whole) for f in every))
                 tests = tests._replace(pairs=pair_tests(runs[0], pairs).pairs)
                 trial = _Trial(trial.kind, tests, list(range(len(pairs))), runs)
-            if trial.kind is chosen.kind or trial.tests.nats > chosen.tests.nats + RELIABLE:
+                ahead = ahead or trial.tests.nats > RELIABLE
+            if ahead:
                 chosen = trial
         trusted = self._trusted(chosen)
         if chosen.tests.nats > RELIABLE and len(trusted.pairs) < len(pairs):
@@ -132,11 +136,15 @@ class Matcher:
         controls = self._search(type(run.score), evidence)
         return all(run.fit.merit > 2 * control.fit.merit for control in controls)
 
-    def _best(self, runs: list[Run]) -> Run:
-        """By merit, among those that have not lost hold of the pairs. Of equals, the last."""
+    def _best(self, trial: _Trial) -> Run:
+        """By merit, and of equals the last. A run that has lost hold of the pairs is left out: it
+        fits them clearly worse than the runs that were not given them did.
+        """
+        runs = trial.runs
         if len(runs) > 1:
             nats = [pair_tests(run, some_pairs(self._evidence)).nats for run in runs]
-            runs = [run for run, own in zip(runs, nats, strict=True) if own >= max(nats) / 2]
+            least = min(max(nats), Tests(trial.tests.pairs).nats) - RELIABLE
+            runs = [run for run, own in zip(runs, nats, strict=True) if own >= least]
         return max(reversed(runs), key=lambda run: run.fit.merit)
 
     def _trusted(self, trial: _Trial) -> Evidence:
@@ -144,7 +152,7 @@ class Matcher:
         pairs = self._evidence.pairs
         tests = Tests(trial.tests.pairs)
         if len(rest := np.setdiff1d(np.arange(len(pairs)), trial.tested)):
-            tests = tests.joined(pair_tests(self._best(trial.runs), pairs[rest]))
+            tests = tests.joined(pair_tests(self._best(trial), pairs[rest]))
         trust = tests.trust[np.argsort([*trial.tested, *rest])]
         return replace(self._evidence, pairs=pairs[trust >= TRUSTED])
 

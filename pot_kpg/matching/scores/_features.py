@@ -17,6 +17,7 @@ from .._transport import Fit, RoundPlan, transport
 from ._canonical import canonical_distance
 from ._odds import NEIGHBOURS, Distances, Rarities, better_of, log_odds
 from ._points import PartnerScore
+from ._populations import PopulationScore
 from ._relations import Relations
 
 _ROWS_PER_AXIS = 10  # that is whitened: with fewer, all rows become equally far apart
@@ -33,7 +34,12 @@ class FeatureScore(PartnerScore):
 
     def starts(self) -> Iterator[Start]:
         search = Stage(self._relations.anneal, rounds=60, patience=4, gain=0.005)
-        yield Start(self._relations.first_fit(self.places), [search, Stage(self._refit, _ROUNDS)])
+        stages = [search, Stage(self._refit, _ROUNDS)]
+        yield Start(self._relations.first_fit(self.places), stages)
+        # Where the populations differ in size, the search must know by how much.
+        coarse = PopulationScore(self.source, self.target, self.evidence, self.rng)
+        fit, first_stages = coarse.for_finer_score()
+        yield Start(fit, [*first_stages, *stages])
         # Enough pairs fix a map by themselves, whatever else the two tables hold.
         if len(self.evidence.pairs) > min((Z * Z).sum(1).mean() for Z in self._denoised):
             growth = Stage(self._refit, 3 * _ROUNDS, patience=2 * _STEPS, gain=0.1)

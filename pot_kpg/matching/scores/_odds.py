@@ -6,6 +6,7 @@ are the ratio of two histograms of rarities under the last plan: that of partner
 decoys, which are pairs known to be wrong.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -92,14 +93,16 @@ class Rarities:
 
     def decoys(
         self, expected: np.ndarray, counts: tuple[np.ndarray, np.ndarray]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """How many strangers a row has of each of some rarities, and those rarities."""
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Of each kind: how many a row has of each of some rarities, and those rarities."""
         (values, i, j), (a, b), Z = entries(self.listed), counts, self._distances.directions
-        if Z is None:  # the other candidates of the rows and columns that have a partner
-            by_row = np.bincount(i, expected, len(a))[i] * b[j] - expected
-            by_column = np.bincount(j, expected, len(b))[j] * a[i] - expected
-            weights = (by_row + by_column * b.sum() / a.sum()) / (2 * expected.sum() + 1e-9)
-            return weights, 2 + _STRETCH * (values - 2)
+        # The other candidates of the rows and columns that have a partner.
+        by_row = np.bincount(i, expected, len(a))[i] * b[j] - expected
+        by_column = np.bincount(j, expected, len(b))[j] * a[i] - expected
+        weights = (by_row + by_column * b.sum() / a.sum()) / (2 * expected.sum() + 1e-9)
+        yield weights, 2 + _STRETCH * (values - 2)
+        if Z is None:
+            return
         # The target's rows against each other, with the noise of a partner. No plan can bias these.
         rows = np.argsort(self._around[1][0], kind="stable")[spread(len(Z), 2 * _SAMPLE)]
         nearest, apart = cheapest(FactoredCost.one_minus_product(Z[rows], Z), NEIGHBOURS + 1)
@@ -110,7 +113,7 @@ class Rarities:
         logs = np.log(noise + (1 - noise) * apart.clip(0) + self._floor)
         origin, slope = _surroundings(logs[:, 1:])
         weights = b[rows, None] * (b[nearest] - (nearest == rows[:, None])) / b[rows].sum()
-        return weights.ravel(), ((logs - origin[:, None]) / slope[:, None]).ravel()
+        yield weights.ravel(), ((logs - origin[:, None]) / slope[:, None]).ravel()
 
     def rows(self, side: int, nodes: np.ndarray) -> np.ndarray:
         logs = np.log(self._distances.rows(side, nodes).clip(0) + self._floor)
@@ -164,7 +167,7 @@ def log_odds(
     matched, known = expected.sum() + 1e-9, expected[given].sum() + 1e-9
     say = known / (known + 5) / 2
     partners = density(expected * (1 - say + say * given * matched / known))
-    decoys = m * density(*rarities.decoys(expected, counts))
+    decoys = m * np.max([density(*kind) for kind in rarities.decoys(expected, counts)], axis=0)
     chance = np.exp(1 + _THINNING * np.minimum(np.sinh(_BINS) - 1, 0)) * np.cosh(_BINS)
     # Whitening parts two near copies in one table. So decoys miss those between the tables, and
     # few decoys miss anything rare.

@@ -51,6 +51,11 @@ class PopulationScore(PointScore):
         stages = [Stage(self._choose_sizes), Stage(self._refit, _ROUNDS), Stage(self._on_all_nodes)]
         return Start(self._refit(run.fit, run.plan, 0), stages)
 
+    def for_finer_score(self) -> Start:
+        """Rounds that end in a plan between all nodes, with the weights that it has found."""
+        fit, stages = next(self.starts())
+        return Start(fit, [*stages, Stage(self._on_all_nodes)])
+
     def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
         """Between neighbourhoods, and with heavy tails: a right pair may hold an atypical item.
 

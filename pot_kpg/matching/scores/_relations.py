@@ -5,7 +5,7 @@ other source rows resemble j's to their partners. That is the gradient of Gromov
 ``Kx @ P @ Ky``. The kernels' diagonals are left out, so that no pair vouches for itself.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -42,14 +42,19 @@ class Relations:
 
     def anneal(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
         cost, by_row, by_column = self.minus_cosines(plan)
-        return _fit(_LeftOut(cost.left, cost.right, plan, by_row, by_column), step + 1)
+        cost = _LeftOut(cost.left, cost.right, plan, by_row, by_column)
+        return replace(_fit(cost, step + 1), weights=fit.weights)
 
     def minus_cosines(self, plan: Any) -> tuple[FactoredCost, np.ndarray, np.ndarray]:
         """The factors leave a pair's own term out twice, for its row and for its column.
 
         So its mass times the entries of the two vectors must be taken off again.
         """
-        A, B = self._A, self._B
+        masses = plan @ np.ones(len(self._B)), plan.T @ np.ones(len(self._A))
+        A, B = (
+            Z - (mass @ Z / (mass.sum() + 1e-30)).astype(np.float32)
+            for Z, mass in zip((self._A, self._B), masses, strict=True)
+        )
         images, origins = ((P @ Z).astype(np.float32) for P, Z in ((plan, B), (plan.T, A)))
         cross, a, b = A.T @ images, (A * A).sum(1)[:, None], (B * B).sum(1)[:, None]
         x, y = A @ cross - a * images, B @ cross.T - b * origins
