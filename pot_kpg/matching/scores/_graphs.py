@@ -38,9 +38,7 @@ _NEGLIGIBLE = 1e-3  # the probability below which a pair leaves the list
 _HOPELESS = 40  # nats below its row's and column's best: more than a few edges could make up
 _ROUNDS = 8  # of a stage that only has to settle
 _GAIN = 0.02  # of the merit: a search that gains less in a few rounds has stopped
-# The mean field's errors confirm themselves, so its odds are tempered. A soft plan conserves few
-# edges, and stays soft unless the share of them that is kept is taken to lie in a high range.
-_TEMPERING, _SOFT_KEPT = 0.7, (0.7, 0.9)
+_TEMPERING = 0.7  # of the mean field's odds: at 1, its early errors confirm themselves
 _FEW = 0.05  # of the nodes: so many sure partners can be had between two unrelated graphs' hubs
 _WALK_NATS = 3  # for the cosine between two nodes' positions, from which the mean field starts
 
@@ -104,9 +102,8 @@ class GraphScore(Score):
         """By the edges alone. A pair that is not listed is taken to conserve none."""
         candidates = run.fit.state
         none = np.minimum(candidates.rates.without_support(side), 0)
-        gains = listed(
-            candidates.nats - none[candidates.nodes[side]], *candidates.nodes, self._shape
-        )
+        nats = candidates.nats - none[candidates.nodes[side]]
+        gains = listed(nats, *candidates.nodes, self._shape)
         return (gains.T.tocsr() if side else gains)[nodes].toarray()
 
     def peers(self, run: Run, side: int) -> np.ndarray:
@@ -114,20 +111,14 @@ class GraphScore(Score):
 
         The fewer partners a run has found, the less else it has to go on, and the finer they are.
         """
-        chances, i, j = entries(self._supported(run.fit, run.plan, settled=True).plan)
-        found = np.sum(chances[~self._given(i, j)] > SURE)
+        found = np.sum(self._found(self._supported(run.fit, run.plan, settled=True).plan) > SURE)
         ranks = rankdata(-self._graphs[side].degrees, "max")
         return (3 * np.log2(1 + (ranks - 1) / np.exp(found / _FEW / len(ranks)))).astype(int)
 
     def findings(self, run: Run) -> Findings:
         plan, _, chains = self._supported(run.fit, run.plan, settled=True)
         chances, i, j = entries(plan)
-        # The less of the plan is sure, the more the mean field has to say in the ranking.
-        found = chances[~self._given(i, j)]
-        weight = np.clip(found[found > SURE].sum() / (found.sum() + 1), _NEGLIGIBLE, SURE)
-        polish = Stage(self._mean_field, (_ROUNDS - 1) * self._dense)
-        guesses = refine(self, Start(self._rough(plan), [polish]), lambda line: None).plan
-        ranking = weight * plan + (1 - weight) * guesses.largest_entries(MOST_CANDIDATES)
+        ranking = self._ranking(plan)
         # Belief propagation tips alike branches one way, so their symmetry is counted afterwards.
         orbits = []
         for network, colours in zip((self.source, self.target), self._colours(), strict=True):
@@ -138,6 +129,22 @@ class GraphScore(Score):
         (m, n), firsts = self._shape, [np.ravel(ranking.argmax(axis)) for axis in (1, 0)]
         best = values_at(right, np.arange(m), firsts[0]), values_at(right, firsts[1], np.arange(n))
         return Findings(ranking, self._sides(plan, best))
+
+    def _ranking(self, plan: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
+        """The plan, mixed with the mean field's from it. Where little is sure, short lists miss
+        much that a soft plan on all pairs keeps, so that runs for longer and has more say.
+        """
+        found = self._found(plan)
+        sure, unsure = found[found > SURE].sum() + 1, found[found <= SURE].sum() + 1
+        say = unsure**2 / (sure**2 + unsure**2)
+        polish = Stage(self._mean_field, round(2 * _ROUNDS * say) * self._dense)
+        guesses = refine(self, Start(self._rough(plan), [polish]), lambda line: None).plan
+        return (1 - say) * plan + say * guesses.largest_entries(MOST_CANDIDATES)
+
+    def _found(self, plan: scipy.sparse.csr_array) -> np.ndarray:
+        """The probabilities of the pairs that were not given."""
+        chances, i, j = entries(plan)
+        return chances[~self._given(i, j)]
 
     def _sides(self, plan: scipy.sparse.csr_array, confidence: Any) -> tuple[Side, Side]:
         ours, theirs = (
@@ -169,16 +176,13 @@ class GraphScore(Score):
         that fits the surroundings prevails. The mean field is heard only where it has support.
         """
         grown, conserved, chains = self._supported(*fit.state, settled=True)
-        rates, offered = (
-            Rates(self._graphs, grown, conserved, True),
-            plan.largest_entries(self._width),
-        )
+        offered = plan.largest_entries(self._width)
         values, i, j = entries(offered)
         values *= np.minimum(chains[0].bounds[i], chains[1].bounds[j])
         known = grown + offered
         values, i, j = entries(known)
         values /= np.maximum(np.maximum(known.sum(1)[i], known.sum(0)[j]), 1)
-        candidates = self._candidates(known, rates)
+        candidates = self._candidates(known, Rates(self._graphs, grown, conserved, settled=True))
         candidates.take_over(fit.state[0].state)
         candidates.consider(offered, guessed(chains, *candidates.nodes))
         return self._believed(candidates, known)
@@ -211,10 +215,8 @@ class GraphScore(Score):
         offers = listed(values[hopeful], i[hopeful], j[hopeful], self._shape)
         new = self._likeliest(offers - offers * kept.sign(), self._width // 3)
         pairs = [*(np.column_stack(entries(M)[1:]) for M in (kept, new)), self.evidence.pairs]
-        keys, excluded = (
-            K @ [self._shape[1], 1] for K in (np.vstack(pairs), self.evidence.excluded)
-        )
-        return Candidates(rates, np.setdiff1d(keys, excluded))
+        keys = np.setdiff1d(self._keys(np.vstack(pairs)), self._keys(self.evidence.excluded))
+        return Candidates(rates, keys)
 
     def _likeliest(self, matrix: scipy.sparse.csr_array, count: int) -> scipy.sparse.csr_array:
         """The entries among the `count` largest of their row or of their column."""
@@ -243,7 +245,10 @@ class GraphScore(Score):
         return supported(fit.state, plan.matrix(), anchored, settled)
 
     def _given(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-        return np.isin(i * self._shape[1] + j, self.evidence.pairs @ [self._shape[1], 1])
+        return np.isin(self._keys(np.c_[i, j]), self._keys(self.evidence.pairs))
+
+    def _keys(self, pairs: np.ndarray) -> np.ndarray:
+        return pairs @ np.array([self._shape[1], 1], np.int64)
 
     def _by_position(self) -> Fit:
         """The mean field's start: how near two nodes are to the same pieces of evidence."""
@@ -262,8 +267,7 @@ class GraphScore(Score):
         if scipy.sparse.issparse(plan):
             plan = plan.toarray() if self._dense else self._affordable(plan)
         conserved = conserved_edges(*self._graphs, plan)
-        rates, (least, most) = Rates(self._graphs, plan, conserved), _SOFT_KEPT
-        rates.kept = np.minimum(rates.kept * max(least / rates.kept.max(), 1), most)
+        rates = Rates(self._graphs, plan, conserved).emboldened()
         odds = _TEMPERING * mean_field_odds(rates, plan, None if self._dense else self._standing)
         values, i, j = entries(odds)
         values += rates.degree_odds(i, j) + np.float32(rates.prior)
@@ -282,7 +286,7 @@ class GraphScore(Score):
 
     def _anchors_of(self, side: int) -> scipy.sparse.csr_array:
         """A 0/1 matrix on one side's nodes, with a column for each pair and each shared class."""
-        pairs, shared = np.unique(self.evidence.pairs, axis=0), self.evidence.shared_classes
+        pairs, shared = self.evidence.pairs, self.evidence.shared_classes
         nodes, columns = pairs[:, side], np.arange(len(pairs))
         if self.evidence.classes is not None:
             labelled = np.flatnonzero(np.isin(classes := self.evidence.classes[side], shared))

@@ -11,6 +11,7 @@ Each neighbour of i has one partner at most, so the sum over the conserved edges
 same product over j's neighbours errs the other way round, and the smaller of the two is taken.
 """
 
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from .._transport import prior_log_odds
 
 _PRIOR_EDGES = 18, 2  # kept and lost, before any is counted: enough to carry the first rounds
 _MOST_KEPT = 0.98  # a search avoids lost edges, and so finds too few: one must never veto a pair
+_SOFT_KEPT = 0.7, 0.9  # a soft plan conserves few edges, and stays soft if that is believed
 _DEGREE_NATS = 3  # at most, for or against a pair: degrees have heavier tails than a Gaussian
 
 
@@ -40,6 +42,7 @@ class Rates:
         self, graphs: tuple[Edges, Edges], plan: Any, conserved: np.ndarray, settled: bool = False
     ) -> None:
         self.graphs, (A, B) = graphs, graphs
+        self.chances = [A.chance, B.chance]
         self.present = [np.minimum(plan.sum(axis), 1).astype(np.float64) for axis in (1, 0)]
         ends = [(r[G.tails], r[G.heads]) for G, r in zip(graphs, self.present, strict=True)]
         # Among matched nodes, the share of each side's edges that the other side has too.
@@ -60,6 +63,13 @@ class Rates:
         self.prior = max(prior_log_odds(matched, *plan.shape), -np.log(max(plan.shape)))
         if settled:
             self.prior = self._prior_with_unseen_partners()
+
+    def emboldened(self) -> "Rates":
+        """For a search from a soft plan: edges are mostly kept, and count as much at a hub."""
+        bold, (least, most) = copy(self), _SOFT_KEPT
+        bold.kept = np.minimum(self.kept * max(least / self.kept.max(), 1), most)
+        bold.chances = [np.full(len(G.heads), G.all.mean()) for G in self.graphs]
+        return bold
 
     def degree_odds(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         """In nats, where the logarithms of two partners' degrees are jointly Gaussian."""
@@ -118,8 +128,9 @@ def mean_field_odds(rates: Rates, plan: Any, always: Any) -> Any:
     values, i, j = entries(shares)
     for side, nodes in enumerate((i, j)):
         values /= rates.unconserved(side, rates.present[side])[0].astype(np.float32)[nodes]
-    forward = _support(A, B, shares, rates.kept[0] * rates.affinity)
-    backward = _support(B, A, plan_of(shares).T.matrix, rates.kept[1] * rates.affinity.T)
+    forward = _support(A, B, shares, rates.affinity, rates.kept[0] / rates.chances[1])
+    shares = plan_of(shares).T.matrix
+    backward = _support(B, A, shares, rates.affinity.T, rates.kept[1] / rates.chances[0])
     backward = plan_of(backward).T.matrix
     sparse = scipy.sparse.issparse(plan)
     odds = forward.minimum(backward) if sparse else np.minimum(forward, backward)
@@ -130,11 +141,11 @@ def mean_field_odds(rates: Rates, plan: Any, always: Any) -> Any:
     return odds
 
 
-def _support(own: Edges, other: Edges, shares: Any, lift: np.ndarray) -> Any:
+def _support(own: Edges, other: Edges, shares: Any, affinity: np.ndarray, lift: np.ndarray) -> Any:
     """For each (i, j), the sum over i's neighbours of log(1 + the odds of matching one of j's)."""
     total = None
-    for layer, by_type in zip(own.layers, lift, strict=True):
-        term = shares @ other.weighted(by_type[other.type_of] / other.chance).T
+    for layer, by_type in zip(own.layers, affinity, strict=True):
+        term = shares @ other.weighted(by_type[other.type_of] * lift).T
         np.log1p(stored_values(term), out=stored_values(term))
         total = layer @ term if total is None else total + layer @ term
     return total
