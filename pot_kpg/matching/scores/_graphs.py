@@ -82,12 +82,13 @@ class GraphScore(Score):
         return Findings(ranking, self._sides(plan, chances))
 
     def starts(self) -> Iterator[Start]:
+        # Luck gives up to a nat for each node, so no run below that counts as twice another.
+        rating = Stage(lambda fit, plan, step: replace(fit, merit=fit.merit + min(self._shape)))
         if len(self.evidence.pairs) or not self._dense:
-            cost = with_values(self._standing, self._standing.data + np.log(max(self._shape)))
-            yield Start(Fit(SparseCost(cost)), [self._growth()])
+            yield Start(self._at_evidence(), [self._growth(), rating])
         if self._dense:
             search = Stage(self._mean_field, 100, 2, _GAIN)
-            yield Start(self._by_position(), [search, Stage(self._propagate, 3)])
+            yield Start(self._by_position(), [search, Stage(self._propagate, 3), rating])
 
     def resume(self, run: Run) -> Start:
         second_opinion = [
@@ -96,13 +97,19 @@ class GraphScore(Score):
             Stage(self._reconcile),
         ]
         settling = Stage(partial(self._propagate, settled=True), _ROUNDS)
-        return Start(run.fit, [self._growth(), *second_opinion * self._dense, settling])
+        # What has grown from a wrong pair would outlast it.
+        clean = self._given(*run.score.evidence.pairs.T).all()
+        return Start(
+            run.fit if clean else self._at_evidence(),
+            [self._growth(), *second_opinion * self._dense, settling],
+        )
 
     def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
-        """By the edges alone. A pair that is not listed is taken to conserve none."""
-        candidates = run.fit.state
+        """By the edges, as far as they have support. A pair that is not listed conserves none."""
+        candidates, shares = run.fit.state, self._supported(run.fit, run.plan, settled=True).shares
         none = np.minimum(candidates.rates.without_support(side), 0)
-        nats = candidates.nats - none[candidates.nodes[side]]
+        nats = np.minimum(candidates.nats, shares * candidates.nats) + np.log(shares + 1e-6)
+        nats -= none[candidates.nodes[side]]
         gains = listed(nats, *candidates.nodes, self._shape)
         return (gains.T.tocsr() if side else gains)[nodes].toarray()
 
@@ -116,7 +123,7 @@ class GraphScore(Score):
         return (3 * np.log2(1 + (ranks - 1) / np.exp(found / _FEW / len(ranks)))).astype(int)
 
     def findings(self, run: Run) -> Findings:
-        plan, _, chains = self._supported(run.fit, run.plan, settled=True)
+        plan, _, chains, _ = self._supported(run.fit, run.plan, settled=True)
         chances, i, j = entries(plan)
         ranking = self._ranking(plan)
         # Belief propagation tips alike branches one way, so their symmetry is counted afterwards.
@@ -153,6 +160,10 @@ class GraphScore(Score):
         )
         return ours, theirs
 
+    def _at_evidence(self) -> Fit:
+        cost = with_values(self._standing, self._standing.data + np.log(max(self._shape)))
+        return Fit(SparseCost(cost))
+
     def _growth(self) -> Stage:
         """A round reaches one edge further."""
         return Stage(self._propagate, min(self._shape), 3, _GAIN)
@@ -160,7 +171,7 @@ class GraphScore(Score):
     def _propagate(self, fit: Fit, plan: RoundPlan, step: int, settled: bool = False) -> Fit:
         """A round of belief propagation, on the plan's likeliest pairs and some new ones."""
         if isinstance(fit.state, Candidates):
-            known, conserved, _ = self._supported(fit, plan, settled)
+            known, conserved, _, _ = self._supported(fit, plan, settled)
             rates = Rates(self._graphs, known, conserved, settled)
             candidates = self._candidates(known, rates)
             candidates.take_over(fit.state)
@@ -175,7 +186,7 @@ class GraphScore(Score):
         """A round from the grown match and the mean field's at once. Where they disagree, the one
         that fits the surroundings prevails. The mean field is heard only where it has support.
         """
-        grown, conserved, chains = self._supported(*fit.state, settled=True)
+        grown, conserved, chains, _ = self._supported(*fit.state, settled=True)
         offered = plan.largest_entries(self._width)
         values, i, j = entries(offered)
         values *= np.minimum(chains[0].bounds[i], chains[1].bounds[j])

@@ -22,6 +22,7 @@ class Supported(NamedTuple):
     plan: scipy.sparse.csr_array
     conserved: np.ndarray  # arcs of each type that meet one of each type
     chains: list["Chains"]  # of each side
+    shares: np.ndarray  # of each candidate's probability, that the plan has kept
 
 
 def supported(
@@ -41,7 +42,8 @@ def supported(
     (A, B), (a, b) = graphs, candidates.arcs
     shape, met = (len(A.types), len(B.types)), (A.type_of[a], B.type_of[b])
     conserved = scipy.sparse.coo_array((squares * scale[candidates.pair], met), shape).toarray()
-    return Supported(listed(chances * scale, *candidates.nodes, plan.shape), conserved, chains)
+    kept = listed(chances * scale, *candidates.nodes, plan.shape)
+    return Supported(kept, conserved, chains, scale)
 
 
 def guessed(chains: list["Chains"], i: np.ndarray, j: np.ndarray) -> np.ndarray:
@@ -78,8 +80,8 @@ class Chains:
         tails, heads = graph.tails, graph.heads
         blocks, rate = self._blocks, kept_share(ties.sum(), present @ graph.degrees)
         holds = self._plausible(blocks, blocks[tails] != blocks[heads], present[tails], rate)
-        holds = np.maximum(holds, np.bincount(blocks, self._roots)[blocks].clip(0, 1))
-        reach = _WidestPaths(graph, ties * holds[tails] * holds[heads], self._roots).bottlenecks
+        holds, roots = np.maximum(holds, ~self._loose), self._roots
+        reach = _WidestPaths(graph, ties * holds[tails] * holds[heads], roots * holds).bottlenecks
         # A component of the nodes out of reach may have been cut off by the loss of a few edges.
         # Then it has few edges to the others, and keeps its own as well as they do.
         far = reach < 0.5
@@ -100,19 +102,23 @@ class Chains:
         has only lined up the two sides' losses.
         """
         degrees, parent, present = self._graph.degrees, self.tree.parent[:-1], self._present
-        loose = np.bincount(self._blocks, self._roots)[self._blocks] < 1.5
         sizes, weights = np.log1p(degrees), present * (parent < len(parent)) + 1e-9
         counts, sums = (np.bincount(parent, weights * x)[parent] for x in (1, sizes))
         variety = weights @ (sizes - sums / counts) ** 2
         lost = 1 - kept_share(self._ties.sum(), present @ degrees)
         noise = lost * (weights * (1 - 1 / counts).clip(0)) @ (degrees / (1 + degrees) ** 2)
-        return loose * (1 - self._roots).clip(0) * min(noise / (variety + 1e-9), 1) ** 2
+        return self._loose * (1 - self._roots).clip(0) * min(noise / (variety + 1e-9), 1) ** 2
 
     @cached_property
     def _blocks(self) -> np.ndarray:
-        """The components of the likely ties, without those that alone lead on to a root."""
+        """The components of the likely ties, apart from bridges: ties that alone lead to a root."""
         no_bridge = self.tree.on_arcs(self.tree.cuts(self._ties) > 1.5)
         return self._components((self._ties > 0.5) * no_bridge)
+
+    @cached_property
+    def _loose(self) -> np.ndarray:
+        """Whether a node's block has one root at most. A block can grow from any wrong pair."""
+        return np.bincount(self._blocks, self._roots)[self._blocks] < 1.5
 
     def _plausible(self, part: np.ndarray, arcs: np.ndarray, tried: Any, rate: float) -> np.ndarray:
         """For each node, the probability that as few of its part's `arcs` are conserved at this
