@@ -89,7 +89,7 @@ class Candidates:
             sums = 1 + np.bincount(near[k], weights, len(side.arc))
             gains.append(np.log(sums))
             shares.append(weights / sums[near[k]])
-        missed = sum(np.bincount(sides[k].pair, misses[k], count) for k in (0, 1))
+        missed = np.add(*(np.bincount(sides[k].pair, misses[k], count) for k in (0, 1)))
         support = [np.bincount(sides[k].pair, gains[k], count) for k in (0, 1)]
         self.conserved = np.where((support[0] < support[1])[self.pair], shares[0], shares[1])
         self.nats = missed + np.minimum(*support)

@@ -107,11 +107,13 @@ class GraphScore(Score):
     def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
         """By the edges, as far as they have support. A pair that is not listed conserves none."""
         candidates, shares = run.fit.state, self._supported(run.fit, run.plan, settled=True).shares
-        none = np.minimum(candidates.rates.without_support(side), 0)
+        none = [np.minimum(candidates.rates.without_support(k), 0) for k in (0, 1)]
+        i, j = candidates.nodes
         nats = np.minimum(candidates.nats, shares * candidates.nats) + np.log(shares + 1e-6)
-        nats -= none[candidates.nodes[side]]
-        gains = listed(nats, *candidates.nodes, self._shape)
-        return (gains.T.tocsr() if side else gains)[nodes].toarray()
+        gains = listed(nats - none[0][i] - none[1][j], i, j, self._shape)
+        rows = (gains.T.tocsr() if side else gains)[nodes].toarray() + none[1 - side]
+        # Far beyond certainty, the judge could temper the rows at no cost, and so hide wrong pairs.
+        return np.maximum(rows - rows.max(1, keepdims=True), -3 * np.log(rows.shape[1]))
 
     def peers(self, run: Run, side: int) -> np.ndarray:
         """By degree, in groups that grow towards the leaves: any two hubs fit each other well.
@@ -120,7 +122,8 @@ class GraphScore(Score):
         """
         found = np.sum(self._found(self._supported(run.fit, run.plan, settled=True).plan) > SURE)
         ranks = rankdata(-self._graphs[side].degrees, "max")
-        return (3 * np.log2(1 + (ranks - 1) / np.exp(found / _FEW / len(ranks)))).astype(int)
+        first = np.exp((found / _FEW / len(ranks)) ** 2)
+        return (4 * np.log2(1 + (ranks - 1) / first)).astype(int)
 
     def findings(self, run: Run) -> Findings:
         plan, _, chains, _ = self._supported(run.fit, run.plan, settled=True)
@@ -186,7 +189,8 @@ class GraphScore(Score):
         """A round from the grown match and the mean field's at once. Where they disagree, the one
         that fits the surroundings prevails. The mean field is heard only where it has support.
         """
-        grown, conserved, chains, _ = self._supported(*fit.state, settled=True)
+        last, last_plan = fit.state
+        grown, conserved, chains, _ = self._supported(last, last_plan, settled=True)
         offered = plan.largest_entries(self._width)
         values, i, j = entries(offered)
         values *= np.minimum(chains[0].bounds[i], chains[1].bounds[j])
@@ -194,7 +198,7 @@ class GraphScore(Score):
         values, i, j = entries(known)
         values /= np.maximum(np.maximum(known.sum(1)[i], known.sum(0)[j]), 1)
         candidates = self._candidates(known, Rates(self._graphs, grown, conserved, settled=True))
-        candidates.take_over(fit.state[0].state)
+        candidates.take_over(last.state)
         candidates.consider(offered, guessed(chains, *candidates.nodes))
         return self._believed(candidates, known)
 
