@@ -108,7 +108,11 @@ class Matcher:
             runs = self._search(trial.kind, self._evidence)
             trial.runs += runs
             ahead = trial.kind is chosen.kind or trial.tests.nats > chosen.tests.nats + RELIABLE
-            if runs and not (ahead and trial.tests.nats > SIGNIFICANT) and self._rests_on_items(*runs):
+            if (
+                runs
+                and not (ahead and trial.tests.nats > SIGNIFICANT)
+                and self._rests_on_items(*runs)
+            ):
                 # No evidence steers it, so to leave a piece out of its last fit is a fair test.
                 every = folds(self._evidence, *self._sides)
                 tests = Tests().joined(*(held_out_tests(*runs, f, self._whole) for f in every))

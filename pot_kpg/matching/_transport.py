@@ -35,6 +35,7 @@ class Fit:
     weights: tuple[np.ndarray, np.ndarray] | None = None  # the nodes' counts by default
     reg: float = 1.0
     sweeps: int = 20
+    pinned: bool = True  # whether transport pins the given pairs, or only gives them better odds
     potentials: np.ndarray | None = None  # of the columns, to start from
     dense_up_to: float = np.inf  # pairs, if fewer than the memory allows
     candidates: int = 32  # of each row and column, on such a list
@@ -86,10 +87,11 @@ class RoundPlan:
 def transport(score: Any, fit: Fit, last: RoundPlan | None, certain: bool = False) -> RoundPlan:
     """The plan of a fit, with the odds of the score's evidence added. `last` is the plan before.
 
-    Given pairs are pinned. In a plan of probabilities they only get better odds, unless `certain`.
+    In a plan of probabilities the given pairs only get better odds, unless they are `certain`.
     """
     evidence, weights = score.evidence, fit.weights or score.counts
-    pins = evidence.pairs if certain or fit.marginals else evidence.pairs[:0]
+    certain = certain or (fit.pinned and fit.marginals is not None)
+    pins = evidence.pairs if certain else evidence.pairs[:0]
     pinned, (a, b) = _pin(pins, weights, score.counts)
     rows, columns, potentials = np.flatnonzero(a), np.flatnonzero(b), np.zeros(len(b))
     if not len(rows) or not len(columns):
@@ -100,9 +102,9 @@ def transport(score: Any, fit: Fit, last: RoundPlan | None, certain: bool = Fals
     matrix = cost.working_matrix(rows, columns, None if dense else fit.candidates)
     score.attributes.add_to(matrix, rows, columns, fit, last)
     _add(matrix, evidence.excluded, rows, columns, _IMPOSSIBLE * fit.reg)
+    if not certain:
+        _add(matrix, evidence.pairs, rows, columns, -fit.reg * np.log(PRIOR_ODDS * max(cost.shape)))
     if fit.marginals is None:
-        if not certain:
-            _add(matrix, evidence.pairs, rows, columns, -np.log(PRIOR_ODDS * max(cost.shape)))
         plan, potentials[columns] = beliefs(matrix, a[rows], b[columns], fit.sweeps)
         return RoundPlan(SparsePlan(plan), rows, columns, pinned, potentials)
     a, b = a[rows], b[columns]
@@ -180,6 +182,6 @@ def _add(
         (values, i, j), n = entries(matrix), len(columns)
         keys = np.searchsorted(rows, pairs[:, 0]) * n + np.searchsorted(columns, pairs[:, 1])
         if values.ndim == 2:
-            stored_values(matrix)[np.divmod(keys, n)] += amount
+            stored_values(matrix)[np.divmod(keys, n)] += float(amount)
         else:
             values[np.isin(i * np.intp(n) + j, keys)] += amount

@@ -33,7 +33,7 @@ class FeatureScore(PartnerScore):
         return min(len(source.counts), len(target.counts)) > NEIGHBOURS // 4
 
     def starts(self) -> Iterator[Start]:
-        search = Stage(self._relations.anneal, rounds=60, patience=4, gain=0.005)
+        search = Stage(self._relations.anneal, rounds=60, patience=5, gain=0.002)
         stages = [search, Stage(self._refit, _ROUNDS)]
         yield Start(self._relations.first_fit(self.places), stages)
         # Where the populations differ in size, the search must know by how much.
@@ -64,7 +64,7 @@ class FeatureScore(PartnerScore):
             matrix = plan.matrix()
             if step % _STEPS:
                 return self._fit(fit.state, matrix)
-            return self._fit(self._rarities(self._keypoints(matrix), matrix), matrix)
+            return self._fit(self._rarities(self._keypoints(matrix, fit.state), matrix), matrix)
         # The plan of the search claims a partner for every row. Only the rare ones are believed.
         matrix = plan.largest_entries(NEIGHBOURS // 2)
         rarities = self._rarities(matrix, matrix)
@@ -81,8 +81,10 @@ class FeatureScore(PartnerScore):
         cost = SparseCost(with_values(rarities.listed, -odds))
         return Fit(cost, sweeps=10, merit=merit, state=rarities)
 
-    def _keypoints(self, plan: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
-        """The likely pairs. What is left of a node's mass goes evenly to all of its candidates.
+    def _keypoints(
+        self, plan: scipy.sparse.csr_array, rarities: Rarities
+    ) -> scipy.sparse.csr_array:
+        """The likely pairs. What is left of a node's mass is spread over its near candidates.
 
         Wrong pairs would come to support each other. They are among the items without a partner,
         so a pair counts only as far as the sides overlap.
@@ -90,7 +92,10 @@ class FeatureScore(PartnerScore):
         mass, i, j = entries(plan)
         sure = mass.clip(0, 1) * np.maximum(np.ravel(self.given[i, j]), self._overlap(plan))
         mass = np.maximum(mass.clip(0, 1 / NEIGHBOURS), sure)
-        left = [(1 - np.bincount(k, mass)).clip(0)[k] / np.bincount(k)[k] for k in (i, j)]
+        near = np.exp(-np.ravel(rarities.listed[i, j]).clip(0, 50) / 1.5)
+        left = [
+            (1 - np.bincount(k, mass)).clip(0)[k] * near / np.bincount(k, near)[k] for k in (i, j)
+        ]
         return with_values(plan, mass + (left[0] + left[1]) / 2)
 
     def _overlap(self, plan: scipy.sparse.csr_array) -> float:

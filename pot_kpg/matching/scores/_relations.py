@@ -43,7 +43,7 @@ class Relations:
     def anneal(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
         cost, by_row, by_column = self.minus_cosines(plan)
         cost = _LeftOut(cost.left, cost.right, plan, by_row, by_column)
-        return replace(_fit(cost, step + 1), weights=fit.weights)
+        return replace(_fit(cost, step + 1), weights=fit.weights, pinned=False)
 
     def minus_cosines(self, plan: Any) -> tuple[FactoredCost, np.ndarray, np.ndarray]:
         """The factors leave a pair's own term out twice, for its row and for its column.
