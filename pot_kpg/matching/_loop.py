@@ -93,12 +93,16 @@ class Matcher:
                     # The start is chosen without the held-out evidence, which could flatter it.
                     run = max(runs, key=lambda run: run.fit.merit)
                     tests = held_out_tests(run, fold, self._whole)
-                    if tests.nats > 2 * SIGNIFICANT and _tells_items_apart(run):
-                        return _Trial(trial.kind, tests, list(fold.pairs), [run])
+                    if found := tests.nats > SIGNIFICANT and _tells_items_apart(run):
+                        break
                 if runs:
                     trial.tests = trial.tests.joined(tests)
                     trial.tested += list(fold.pairs)
                     trial.runs.append(run)
+                    if found and tests.nats > 2 * SIGNIFICANT:
+                        return _Trial(trial.kind, tests, list(fold.pairs), [run])
+                    if found and trial.tests.nats > 2 * SIGNIFICANT:
+                        return trial
         return None
 
     def _with_all_evidence(self) -> _Trial:

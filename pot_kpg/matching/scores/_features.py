@@ -46,7 +46,7 @@ class FeatureScore(PartnerScore):
             yield Start(Fit(SparseCost(self.given)), [growth])
 
     def resume(self, run: Run) -> Start:
-        return Start(run.fit, [Stage(self._refit, 2 * _STEPS)])
+        return Start(run.fit, [Stage(self._refit, 2 * _ROUNDS, patience=_STEPS, gain=0.02)])
 
     def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
         return -2 * run.fit.state.rows(side, nodes)  # sharper than the odds, as it is tempered

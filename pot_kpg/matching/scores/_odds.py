@@ -27,9 +27,9 @@ NEIGHBOURS = 16  # that show a row's surroundings: more are steadier, and fewer 
 _SAMPLE = 300  # rows, on which two distances are compared
 _BINS = np.linspace(-5, 3, 65)  # of the arcsinh of a rarity
 _THINNING = 1.7  # the power of chance's tail: above 1, as a rarity is the mean of two ends'
-_STRETCH = 1.2  # of a decoy's rarity, since the partner before it shifts the row's ranks by one
+_STRETCH = 1.2  # of a decoy's rarity in a learned metric, where ties flatten its surroundings
 _PRIOR = 0.15  # the pull of a small overlap towards one half, as faint partners are easily missed
-_NEAR_COPIES = 3  # times the leverage: more doubts the partners of rows that have near copies
+_NEAR_COPIES = 25  # times both sides' leverage: more doubts partners that have near copies
 
 
 class Distances(NamedTuple):
@@ -92,15 +92,16 @@ class Rarities:
         self._values = values[kept]
 
     def decoys(
-        self, expected: np.ndarray, counts: tuple[np.ndarray, np.ndarray]
+        self, expected: np.ndarray, counts: tuple[np.ndarray, np.ndarray], leverage: float
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Of each kind: how many a row has of each of some rarities, and those rarities."""
         (values, i, j), (a, b), Z = entries(self.listed), counts, self._distances.directions
-        # The other candidates of the rows and columns that have a partner.
+        # The other candidates of the rows and columns that have a partner. They seem less rare
+        # than they are, since a row that is in a whitening is pushed away from its neighbours.
         by_row = np.bincount(i, expected, len(a))[i] * b[j] - expected
         by_column = np.bincount(j, expected, len(b))[j] * a[i] - expected
         weights = (by_row + by_column * b.sum() / a.sum()) / (2 * expected.sum() + 1e-9)
-        yield weights, 2 + _STRETCH * (values - 2)
+        yield weights, 2 + (1 + leverage if Z is None else _STRETCH) * (values - 2)
         if Z is None:
             return
         # The target's rows against each other, with the noise of a partner. No plan can bias these.
@@ -167,11 +168,12 @@ def log_odds(
     matched, known = expected.sum() + 1e-9, expected[given].sum() + 1e-9
     say = known / (known + 5) / 2
     partners = density(expected * (1 - say + say * given * matched / known))
-    decoys = m * np.max([density(*kind) for kind in rarities.decoys(expected, counts)], axis=0)
+    kinds = rarities.decoys(expected, counts, leverage)
+    decoys = m * np.max([density(*kind) for kind in kinds], axis=0)
     chance = np.exp(1 + _THINNING * np.minimum(np.sinh(_BINS) - 1, 0)) * np.cosh(_BINS)
     # Whitening parts two near copies in one table. So decoys miss those between the tables, and
     # few decoys miss anything rare.
-    unseen = _NEAR_COPIES * leverage * max(1 - matched / min(m, n), 0) + 2 / (matched + 1)
+    unseen = _NEAR_COPIES * leverage**2 * max(1 - matched / min(m, n), 0) + 2 / (matched + 1)
     tail = unseen * 1.5 * np.exp(1.5 * _BINS.clip(None, 0))
     strangers = np.maximum(decoys, np.sqrt(m * n) * chance) + np.sqrt(m * n) * tail
     ratios = isotonic_regression((partners + 0.1) / strangers, weights=strangers, increasing=False)
