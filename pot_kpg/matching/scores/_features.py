@@ -96,7 +96,7 @@ class FeatureScore(PartnerScore):
         left = [
             (1 - np.bincount(k, mass)).clip(0)[k] * near / np.bincount(k, near)[k] for k in (i, j)
         ]
-        return with_values(plan, mass + (left[0] + left[1]) / 2)
+        return with_values(plan, mass + (1 - self._overlap(plan)) * (left[0] + left[1]) / 2)
 
     def _overlap(self, plan: scipy.sparse.csr_array) -> float:
         return min(float(plan.sum() / min(counts.sum() for counts in self.counts)), 1)
