@@ -42,16 +42,39 @@ RELABELLED = {
 }
 
 
+# Where partners are in doubt, the affine map is no longer a regression on them.
+REFITTED = {"matching_populations": 0.1, "report_common": np.inf, "report_duplicates": 2}
+
+
 def assert_same_answers(path, stored):
-    with np.load(path.with_suffix(".npz")) as expected:
-        found = answers(path.stem, stored)
-        assert set(found) == set(expected)
-        for key, value in expected.items():
-            corrected = CORRECTED.get(path.stem, {}) | RELABELLED.get(path.stem, {})
-            if value.dtype.kind == "f" or key in corrected:
-                assert_allclose(found[key], value, atol=corrected.get(key, 1e-9), err_msg=key)
-            else:
-                assert_array_equal(found[key], value, err_msg=key)
+    corrected, is_old = {}, path.parent.name == "format2"
+    if is_old:
+        corrected = CORRECTED.get(path.stem, {}) | RELABELLED.get(path.stem, {})
+        corrected["map"] = REFITTED.get(path.stem, 1e-9)
+    with np.load(path.with_suffix(".npz")) as file:
+        expected, found = dict(file), answers(path.stem, stored)
+    if is_old and "report" in expected and not stored.reliable:
+        expected["report"][:4] = np.nan  # a failed match claims no overlap or coverage
+    assert set(found) - set(expected) <= ({"level", "map score"} if is_old else set())
+    for key, value in expected.items():
+        if value.dtype.kind == "f" or key in corrected:
+            assert_allclose(found[key], value, atol=corrected.get(key, 1e-9), err_msg=key)
+        else:
+            assert_array_equal(found[key], value, err_msg=key)
+
+
+@pytest.mark.parametrize(
+    ("name", "level"),
+    [
+        ("matching_partners", "items"),
+        ("matching_graphs", "items"),
+        ("matching_populations", "neighbourhoods"),
+        ("report_unreliable", "none"),
+    ],
+)
+def test_a_matching_of_format_2_gets_a_level_and_no_map_score(name, level):
+    found = load(Path(__file__).parent / "stored" / "format2" / f"{name}.pickle")
+    assert found.level == level and np.isnan(found.map_score)
 
 
 @every_file

@@ -55,8 +55,9 @@ def match(
 ) -> Matching:
     """Give every source item its partner in the target, from a few known pairs.
 
-    The pairs guide a first plan. That plan then serves as further, soft keypoints, from which the
-    next cost follows, and so on from coarse structure to fine. There is nothing to tune.
+    The pairs guide a first plan. A model of a true pair is fitted to that plan, its odds give the
+    next plan, and so on. Evidence that was held out chooses the model, and gives the verdict.
+    There is nothing to tune.
 
     Parameters
     ----------

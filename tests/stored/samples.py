@@ -199,6 +199,8 @@ def _matching(name, found):
         "values": found.transfer(Xs[rows]),
         "embedding": Z @ Z.T,  # the axes' signs are arbitrary
         "report": [*found.overlap, *found.coverage, *found.keypoint_trust, found.reliable],
+        "level": found.level,
+        "map score": found.map_score,
     }
     if name in ("matching_partners", "matching_populations"):
         answers |= {"images": found.transform(Xs + 0.1), "map": np.vstack(found.affine_map())}
@@ -236,11 +238,14 @@ def _loss(name, state):
 
 
 def write(version):
-    objects = small() | losses() | (matchings() | domains() | reports() if version > 1 else {})
-    with contextlib.ExitStack() as stack:
-        for constant, size in AS_IF_LARGE[version].items():
-            stack.enter_context(mock.patch(constant, size))
-        objects |= large()
+    """Format 3 differs from format 2 only in the matchings."""
+    objects = matchings() | reports() if version > 1 else {}
+    if version < 3:
+        objects |= small() | losses() | (domains() if version > 1 else {})
+        with contextlib.ExitStack() as stack:
+            for constant, size in AS_IF_LARGE[version].items():
+                stack.enter_context(mock.patch(constant, size))
+            objects |= large()
     folder = Path(__file__).parent / f"format{version}"
     folder.mkdir(exist_ok=True)
     for name, stored in objects.items():

@@ -142,14 +142,16 @@ class GraphScore(Score):
 
     def _ranking(self, plan: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
         """The plan, mixed with the mean field's from it. Where little is sure, short lists miss
-        much that a soft plan on all pairs keeps, so that runs for longer and has more say.
+        much that a soft plan on all pairs keeps, so that runs for longer and has more say. It
+        overrules no sure pair.
         """
         found = self._found(plan)
         sure, unsure = found[found > SURE].sum() + 1, found[found <= SURE].sum() + 1
-        say = unsure**2 / (sure**2 + unsure**2)
+        say = unsure / (unsure + (1 - SURE) * sure)
         polish = Stage(self._mean_field, round(2 * _ROUNDS * say) * self._dense)
         guesses = refine(self, Start(self._rough(plan), [polish]), lambda line: None).plan
-        return (1 - say) * plan + say * guesses.largest_entries(MOST_CANDIDATES)
+        offered = plan * (plan > SURE) + SURE * guesses.largest_entries(MOST_CANDIDATES)
+        return (1 - say) * plan + say * offered
 
     def _found(self, plan: scipy.sparse.csr_array) -> np.ndarray:
         """The probabilities of the pairs that were not given."""

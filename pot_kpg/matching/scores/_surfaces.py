@@ -44,6 +44,7 @@ _SAMPLE = 800  # nodes in a coarse round: several for each mode, and time grows 
 _TILT = 0.1  # the most mass that a pair gains for a low cost: more would undo the marginals
 _NEAR_COPY = 0.01  # the misfit below which the guide is exact too, and more fine rounds pay
 _CONFIDENCE_MISFIT = 0.08  # the misfit that divides the confidence by e
+_TAIL = 8  # the power by which a prediction falls with the cost, before the judge tempers it
 _ROUNDS = 14  # from the first modes to all
 
 _Features: TypeAlias = tuple[np.ndarray, np.ndarray]  # whose squared distance is a cost
@@ -99,6 +100,11 @@ class SurfaceScore(Score):
     def resume(self, run: Run) -> Start:
         near_copy = self._merit(run.plan, run.fit.state) > 1 / _NEAR_COPY / 4
         return Start(run.fit, [Stage(self._on_all_nodes, 8 if near_copy else 1, 2, gain=0.1)])
+
+    def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
+        """With heavy tails, since a tip that has stretched is missed by far."""
+        odds = super().predict(run, side, nodes)
+        return -_TAIL * np.log1p((odds.max(1, keepdims=True) - odds) / _TAIL)
 
     def findings(self, run: Run) -> Findings:
         belief = np.exp(-1 / self._merit(run.plan, run.fit.state) / _CONFIDENCE_MISFIT)
@@ -216,7 +222,15 @@ def _fit(features: _Features, reg: float, weights: Any, reading: _Reading) -> Fi
     else:
         marginals = tuple(partial(_marginal, share) for share in reading.shares)
     return Fit(
-        cost, marginals, weights, reg, sweeps=8, dense_up_to=4e6, candidates=12, state=reading
+        cost,
+        marginals,
+        weights,
+        reg,
+        sweeps=8,
+        pinned=False,
+        dense_up_to=4e6,
+        candidates=12,
+        state=reading,
     )
 
 
