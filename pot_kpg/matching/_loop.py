@@ -115,11 +115,11 @@ class Matcher:
             if (
                 runs
                 and not (ahead and trial.tests.nats > SIGNIFICANT)
-                and self._rests_on_items(*runs)
+                and self._rests_on_items(runs[0])
             ):
                 # No evidence steers it, so to leave a piece out of its last fit is a fair test.
                 every = folds(self._evidence, *self._sides)
-                tests = Tests().joined(*(held_out_tests(*runs, f, self._whole) for f in every))
+                tests = Tests().joined(*(held_out_tests(runs[0], f, self._whole) for f in every))
                 tests = tests._replace(pairs=pair_tests(runs[0], pairs).pairs)
                 trial = _Trial(trial.kind, tests, list(range(len(pairs))), runs)
                 ahead = ahead or trial.tests.nats > RELIABLE

@@ -107,8 +107,8 @@ class FeatureScore(PartnerScore):
         (mass, i, j), order = entries(keypoints), np.argsort(self.source.sweep, kind="stable")
         cost, by_row, by_column = self._relations.minus_cosines(keypoints)
         own = with_values(keypoints, mass * by_row[i] * by_column[j])
-        canonical = canonical_distance(self._denoised, plan, order)
-        canonical = Distances(canonical, 0 * own, unit_rows(canonical.right[:, :-1]))
+        variates = canonical_distance(self._denoised, plan, order)
+        canonical = Distances(variates, 0 * own, unit_rows(variates.right[:, :-1]))
         best = better_of(Distances(cost.affine(shift=1), own), canonical, plan, order)
         always = self.given
         if self.attributes.common:

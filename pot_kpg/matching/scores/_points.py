@@ -104,7 +104,7 @@ class PartnerScore(PointScore):
             for nodes, matrix in zip(self.sides, (expected, expected.T), strict=True)
         ]
         source, target = (
-            replace(side, anchored=places.any(1))
+            replace(side, anchored=places.sum(1) > 0)
             for side, places in zip(sides, self.places, strict=True)
         )
         mass, i, j = entries(expected)

@@ -77,8 +77,8 @@ class PositionScore(PartnerScore):
         (X, Y), (m, n) = self._tables, (counts.sum() for counts in self.counts)
         forth = self._tree.query(warp.means, range(1, min(NEIGHBOURS, len(Y)) + 1))[1]
         back = KDTree(warp.means).query(Y, range(1, 4))[1]
-        keys = [np.arange(len(X))[:, None] * len(Y) + forth, back.T * len(Y) + np.arange(len(Y))]
-        keys = np.unique(np.concatenate([*keys, self.evidence.pairs @ [len(Y), 1]], axis=None))
+        listed = [np.arange(len(X))[:, None] * len(Y) + forth, back.T * len(Y) + np.arange(len(Y))]
+        keys = np.unique(np.concatenate([*listed, self.evidence.pairs @ [len(Y), 1]], axis=None))
         (i, j), mass = np.divmod(keys, len(Y)), plan.matrix().data if plan else np.zeros(0)
         prior = prior_log_odds(float(mass.sum()) if plan else min(m, n) / 2, m, n)
         if plan:
