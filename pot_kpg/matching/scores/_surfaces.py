@@ -44,7 +44,7 @@ _SAMPLE = 800  # nodes in a coarse round: several for each mode, and time grows 
 _TILT = 0.1  # the most mass that a pair gains for a low cost: more would undo the marginals
 _NEAR_COPY = 0.01  # the misfit below which the guide is exact too, and more fine rounds pay
 _CONFIDENCE_MISFIT = 0.08  # the misfit that divides the confidence by e
-_TAIL = 8  # the power by which a prediction falls with the cost, before the judge tempers it
+_TAIL = 30  # the power by which a prediction falls with the cost, before the judge tempers it
 _ROUNDS = 14  # from the first modes to all
 
 _Features: TypeAlias = tuple[np.ndarray, np.ndarray]  # whose squared distance is a cost
@@ -137,7 +137,9 @@ class SurfaceScore(Score):
         reg = max(_REG_PER_RESIDUAL * _mean_cost(features, plan), 1e-6)
         merit = self._merit(plan, reading) if resolution == 1 else 0.0
         merit *= _PAIR_BONUS ** len(self._landmarks)
-        return replace(_fit(features, reg, last.weights, reading), merit=merit)
+        fit = _fit(features, reg, last.weights, reading)
+        # Many modes would learn a pinned pair by heart, right or wrong.
+        return replace(fit, pinned=step < _ROUNDS - 2, merit=merit)
 
     def _merit(self, plan: RoundPlan, reading: _Reading) -> float:
         """One over the misfit, which is 0 for an isometry and near 1 for a random plan."""
@@ -221,17 +223,8 @@ def _fit(features: _Features, reg: float, weights: Any, reading: _Reading) -> Fi
         marginals = Fixed, partial(Penalised, strength=_PENALTY * reg)
     else:
         marginals = tuple(partial(_marginal, share) for share in reading.shares)
-    return Fit(
-        cost,
-        marginals,
-        weights,
-        reg,
-        sweeps=8,
-        pinned=False,
-        dense_up_to=4e6,
-        candidates=12,
-        state=reading,
-    )
+    fit = Fit(cost, marginals, weights, reg, sweeps=8, dense_up_to=4e6, candidates=12)
+    return replace(fit, smooth=True, state=reading)
 
 
 def _without_ties(run: Run) -> scipy.sparse.csr_array:
