@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import sem
 
-DRAWS = range(1000, 1020)  # seeds that no default was tuned on
+DRAWS = list(range(1000, 1020))  # seeds that no default was tuned on
 
 
 def generators(count):
@@ -32,6 +32,8 @@ def run_on_folder(functions, description):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", help=f"of {', '.join(benchmarks)}; all by default")
+    parser.add_argument("--draws", type=int, default=len(DRAWS), help="of a task, at most")
     arguments = parser.parse_args()
+    del DRAWS[arguments.draws :]
     for name in arguments.names or benchmarks:
         benchmarks[name](arguments.folder)
