@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ..base._entries import minima
+from ..base._entries import entries, minima
 from ._evidence import SURE, TRUSTED, Evidence
 from ._judge import (
     RELIABLE,
@@ -24,6 +24,8 @@ from ._transport import transport
 
 Report = Callable[[str], None]
 _MANY = 0.05  # of the smaller side: fewer sure partners may be those of a run that has stalled
+_AGREEMENT = 0.6, 0.85  # the shares of partners that two runs have in common: if invented, if real
+_FULL = 0.8, 0.9  # the overlap that invented partners may reach, and that which they do not
 
 
 def refine(score: Score, start: Start, report: Report) -> Run:
@@ -75,11 +77,17 @@ class Matcher:
         trial = self._cross_validate() or self._with_all_evidence()
         self._report(f"{trial.kind.__name__} is chosen, with {trial.tests.nats:.1f} nats")
         score = trial.kind(*self._sides, self._trusted(trial), self._rng)
-        run = refine(score, score.resume(self._best(trial)), self._report)
+        best = self._best(trial)
+        run = refine(score, score.resume(best), self._report)
         trust = pair_tests(run, pairs).trust
         score.evidence = replace(score.evidence, pairs=pairs[trust >= TRUSTED])
         run = run._replace(plan=transport(score, run.fit, run.plan, certain=True))
-        return score.findings(run), trust, trial.tests.nats
+        findings = score.findings(run)
+        return (
+            findings.doubted(_confirmed(best, trial), score.evidence.pairs),
+            trust,
+            trial.tests.nats,
+        )
 
     def _cross_validate(self) -> _Trial | None:
         """Run each score without each fold. Stop at one that has plainly found the partners."""
@@ -93,15 +101,13 @@ class Matcher:
                     # The start is chosen without the held-out evidence, which could flatter it.
                     run = max(runs, key=lambda run: run.fit.merit)
                     tests = held_out_tests(run, fold, self._whole)
-                    if found := tests.nats > SIGNIFICANT and _tells_items_apart(run):
+                    if found := tests.nats > SIGNIFICANT and _has_sure_partners(run):
                         break
                 if runs:
                     trial.tests = trial.tests.joined(tests)
                     trial.tested += list(fold.pairs)
                     trial.runs.append(run)
-                    if found and tests.nats > 2 * SIGNIFICANT:
-                        return _Trial(trial.kind, tests, list(fold.pairs), [run])
-                    if found and trial.tests.nats > 2 * SIGNIFICANT:
+                    if found and trial.tests.nats > 2 * SIGNIFICANT and _confirmed(run, trial) == 1:
                         return trial
         return None
 
@@ -117,12 +123,12 @@ class Matcher:
                 and not (ahead and trial.tests.nats > SIGNIFICANT)
                 and self._rests_on_items(runs[0])
             ):
-                # No evidence steers it, so to leave a piece out of its last fit is a fair test.
+                # Its own partners outweigh the evidence, so a piece need only leave the last fit.
                 every = folds(self._evidence, *self._sides)
                 tests = Tests().joined(*(held_out_tests(runs[0], f, self._whole) for f in every))
                 tests = tests._replace(pairs=pair_tests(runs[0], pairs).pairs)
-                trial = _Trial(trial.kind, tests, list(range(len(pairs))), runs)
-                ahead = ahead or trial.tests.nats > RELIABLE
+                trial = _Trial(trial.kind, tests, list(range(len(pairs))), trial.runs)
+                ahead = ahead or trial.tests.nats > SIGNIFICANT
             if ahead:
                 chosen = trial
         trusted = self._trusted(chosen)
@@ -138,7 +144,7 @@ class Matcher:
 
     def _rests_on_items(self, run: Run) -> bool:
         """Whether a run's partners stand out far more than they do from shuffled evidence."""
-        if not _tells_items_apart(run):
+        if not _has_sure_partners(run):
             return False
         evidence = shuffled(self._evidence, len(run.score.counts[1]), self._rng)
         controls = self._search(type(run.score), evidence)
@@ -165,10 +171,25 @@ class Matcher:
         return replace(self._evidence, pairs=pairs[trust >= TRUSTED])
 
 
-def _tells_items_apart(run: Run) -> bool:
+def _has_sure_partners(run: Run) -> bool:
     """Whether it is sure of many partners beside the given ones."""
     if run.fit.marginals is not None:
         return False
     best = -minima(-scipy.sparse.csr_array(run.plan.matrix()), axis=1)
     found = np.sum(best > SURE * run.score.counts[0]) - len(run.score.evidence.pairs)
     return bool(found > _MANY * min(map(len, run.score.counts)))
+
+
+def _confirmed(run: Run, trial: _Trial) -> float:
+    """How far a run's likely partners are real, from 0 to 1.
+
+    Invented ones differ from run to run, and never take in nearly all the items of a side.
+    """
+    if not run.score.overfits:
+        return 1.0
+    (mass, i, j), counts = entries(run.plan.matrix()), run.score.counts
+    likely = (mass > counts[0][i] / 2) & ~np.isin(i, run.score.evidence.pairs[:, 0])
+    others = (np.ravel(r.plan.matrix().argmax(axis=1)) for r in trial.runs if r is not run)
+    same = max((np.sum(best[i[likely]] == j[likely]) for best in others), default=0)
+    by_others = np.interp((same + 1) / (likely.sum() + 1), _AGREEMENT, (0, 1))
+    return float(max(by_others, np.interp(mass.sum() / min(map(np.sum, counts)), _FULL, (0, 1))))

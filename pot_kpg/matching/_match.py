@@ -127,7 +127,7 @@ def match(
         matcher = Matcher(kinds, sides, replace(on_nodes, pairs=pairs), random_state, report)
         findings, trust, nats = matcher.findings()
     # All that was found holds only if the evidence is more than chance.
-    belief, failure = float(expit(nats - SIGNIFICANT)), _FAILURE * (nats <= RELIABLE)
+    belief, failure = float(expit(nats - SIGNIFICANT)), "" if nats > RELIABLE else _FAILURE
     if failure:
         warn(f"The match is not reliable. {failure}")
         trust = belief * trust
@@ -143,13 +143,13 @@ def match(
         trust[numbers.ravel()],
         evidence.excluded,
         failure,
-        _tells_items_apart(ours, pairs[:, 0]),
+        any(map(_tells_items_apart, findings.sides, pairs.T)),
         findings.maps,
     )
 
 
 def _tells_items_apart(side: Side, given: np.ndarray) -> bool:
-    """Whether the partners that were found, and not given, are often more likely right than not."""
+    """Whether a third of the partners that were not given are likely, and more than a few."""
     confidence, present = (np.delete(x, given) for x in (side.confidence, side.present))
     likely = confidence[confidence > TRUSTED].sum()
     return bool(likely >= min(max(present.sum() / 3, 3), len(present) / 2))

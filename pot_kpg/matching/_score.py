@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,12 +51,24 @@ class Findings:
     sides: tuple[Side, Side]
     maps: Any = None
 
+    def doubted(self, belief: float, pairs: np.ndarray) -> "Findings":
+        """Where the partners beside the given `pairs` are real only with this probability."""
+        sides = []
+        for side, given in zip(self.sides, pairs.T, strict=True):
+            kept = np.where(np.isin(np.arange(len(side.present)), given), 1, belief)
+            sides.append(
+                replace(side, confidence=kept * side.confidence, present=kept * side.present)
+            )
+        return replace(self, sides=(sides[0], sides[1]))
+
 
 class Score(ABC):
     """It offers starts, refits itself to a plan, and gives log odds. It knows no verdict.
 
     One instance serves one set of evidence, so what all of them need is cached on the geometries.
     """
+
+    overfits = False  # whether it can invent partners that support each other, among spare items
 
     def __init__(
         self, source: Any, target: Any, evidence: Evidence, rng: np.random.Generator

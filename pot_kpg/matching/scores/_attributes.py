@@ -55,8 +55,12 @@ class Attributes:
         odds = self.log_odds(i, j)
         if last and fit.marginals is None and scipy.sparse.issparse(last.block.matrix):
             # A partner's rivals are alike in their attributes too, which must not count twice.
-            rivals = np.exp(-values.clip(0)) * (1 - np.ravel(last.matrix()[i, j])).clip(0)
-            odds -= np.log(max((rivals @ np.exp(odds) + 1) / (rivals.sum() + 1), 1))
+            chances = np.ravel(last.matrix()[i, j]).clip(0, 1)
+            others = np.exp(-values.clip(0)) * (1 - chances)
+            shared = np.log(max((others @ np.exp(odds) + 1) / (others.sum() + 1), 1))
+            usual = max(chances @ odds / (chances.sum() + 1), shared + 1e-9)
+            odds -= shared
+            odds[odds > 0] *= 1 - shared / usual
         values -= device_of(values).put(np.float32(fit.reg) * odds)
 
 
@@ -112,6 +116,8 @@ class CommonFeatures:
     def nearest(self, count: int) -> scipy.sparse.csr_array:
         """1 for each source node's most alike target nodes."""
         rows, columns = map(np.flatnonzero, self._known)
+        if not len(rows) or not len(columns):  # a fold may hide all that is known
+            return scipy.sparse.csr_array(self._cost.shape, dtype=np.float32)
         part = self._cost.take(rows, columns)
         found = cheapest(FactoredCost(part.left.astype("f4"), part.right.astype("f4")), count)[0]
         return listed(1, np.repeat(rows, found.shape[1]), columns[found.ravel()], self._cost.shape)

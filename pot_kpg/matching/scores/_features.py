@@ -15,7 +15,7 @@ from ...geometry._scaling import unit_rows
 from .._score import Run, Stage, Start
 from .._transport import Fit, RoundPlan, transport
 from ._canonical import canonical_distance
-from ._odds import NEIGHBOURS, Distances, Rarities, better_of, log_odds
+from ._odds import NEIGHBOURS, Distances, Rarities, as_typical, better_of, log_odds
 from ._points import PartnerScore
 from ._populations import PopulationScore
 from ._relations import Relations
@@ -27,6 +27,8 @@ _ROUNDS, _STEPS = 15, 3  # on probabilities, and those of them that share one di
 
 class FeatureScore(PartnerScore):
     """It searches by `Relations`, and then turns the better of two distances into odds."""
+
+    overfits = True
 
     @staticmethod
     def applies(source: Points, target: Points) -> bool:
@@ -51,7 +53,7 @@ class FeatureScore(PartnerScore):
     def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
         return -2 * run.fit.state.rows(side, nodes)  # sharper than the odds, as it is tempered
 
-    def guide(self, run: Run) -> tuple[Any, np.ndarray | None]:
+    def for_maps(self, run: Run) -> tuple[Any, np.ndarray | None]:
         """Rows without a partner still have neighbours, which the soft plan of the search finds."""
         plan = run.plan
         for _ in range(round(_ROUNDS / 2 * (1 - self._overlap(plan.matrix())))):
@@ -108,8 +110,11 @@ class FeatureScore(PartnerScore):
         cost, by_row, by_column = self._relations.minus_cosines(keypoints)
         own = with_values(keypoints, mass * by_row[i] * by_column[j])
         variates = canonical_distance(self._denoised, plan, order)
-        canonical = Distances(variates, 0 * own, unit_rows(variates.right[:, :-1]))
-        best = better_of(Distances(cost.affine(shift=1), own), canonical, plan, order)
+        canonical = Distances(variates, 0 * own, unit_rows(variates.right[:, :-1]), learned=True)
+        related = Distances(cost.affine(shift=1), own, self._relations.directions, learned=False)
+        mass, i, j = entries(plan)
+        typical = with_values(plan, as_typical(mass, np.ravel(self.given[i, j]) > 0))
+        best = better_of(related, canonical, typical, order)
         always = self.given
         if self.attributes.common:
             always = always + self.attributes.common.nearest(NEIGHBOURS // 2)

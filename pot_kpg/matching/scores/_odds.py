@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
-from scipy.constants import golden
 from scipy.ndimage import gaussian_filter1d
 from scipy.optimize import isotonic_regression
 from scipy.special import digamma
@@ -28,6 +27,8 @@ _SAMPLE = 300  # rows, on which two distances are compared
 _BINS = np.linspace(-5, 3, 65)  # of the arcsinh of a rarity
 _THINNING = 1.7  # the power of chance's tail: above 1, as a rarity is the mean of two ends'
 _STRETCH = 1.2  # of a decoy's rarity in a learned metric, where ties flatten its surroundings
+_FEW = 5  # given pairs, which have half of the say that many would have
+_BLUR = 4  # the power of a partner's cosine by which a prediction keeps near rows apart
 _PRIOR = 0.15  # the pull of a small overlap towards one half, as faint partners are easily missed
 _NEAR_COPIES = 25  # times both sides' leverage: more doubts partners that have near copies
 
@@ -35,16 +36,27 @@ _NEAR_COPIES = 25  # times both sides' leverage: more doubts partners that have 
 class Distances(NamedTuple):
     """``cost - own`` is one minus a cosine, where `own` is sparse.
 
-    `directions` are the target's rows, of length 1, where both sides lie in one space.
+    `directions` are the target's rows, of length 1, in the space of that cosine.
     """
 
     cost: FactoredCost
     own: scipy.sparse.csr_array
-    directions: np.ndarray | None = None
+    directions: np.ndarray
+    learned: bool  # whether the metric was fitted to the pairs
 
     def rows(self, side: int, nodes: np.ndarray) -> np.ndarray:
         cost, own = (self.cost.T, self.own.T.tocsr()) if side else self[:2]
         return cost.rows(nodes) - own[nodes].toarray()
+
+
+def as_typical(expected: np.ndarray, given: np.ndarray) -> np.ndarray:
+    """Weights of the same sum, under which pairs are typical of partners.
+
+    Only the given ones were not chosen for being near, so they get up to half of the say.
+    """
+    known = expected[given].sum() + 1e-9
+    say = known / (known + _FEW) / 2
+    return expected * (1 - say + say * given * expected.sum() / known)
 
 
 def better_of(
@@ -101,19 +113,16 @@ class Rarities:
         by_row = np.bincount(i, expected, len(a))[i] * b[j] - expected
         by_column = np.bincount(j, expected, len(b))[j] * a[i] - expected
         weights = (by_row + by_column * b.sum() / a.sum()) / (2 * expected.sum() + 1e-9)
-        yield weights, 2 + (1 + leverage if Z is None else _STRETCH) * (values - 2)
-        if Z is None:
-            return
-        # The target's rows against each other, with the noise of a partner. No plan can bias these.
+        yield weights, 2 + (_STRETCH if self._distances.learned else 1 + leverage) * (values - 2)
+        # The target's rows against each other, with the noise of the nearest pair.
         rows = np.argsort(self._around[1][0], kind="stable")[spread(len(Z), 2 * _SAMPLE)]
         nearest, apart = cheapest(FactoredCost.one_minus_product(Z[rows], Z), NEIGHBOURS + 1)
-        order = np.argsort(self._values)
-        shares = np.cumsum(expected[order] + 1e-12)
-        scattered = np.arange(len(rows)) * golden % 1 * shares[-1]
-        noise = self._values[order][np.searchsorted(shares, scattered), None].clip(0, 0.99)
+        noise = self._values.min().clip(0, 0.99)
         logs = np.log(noise + (1 - noise) * apart.clip(0) + self._floor)
         origin, slope = _surroundings(logs[:, 1:])
         weights = b[rows, None] * (b[nearest] - (nearest == rows[:, None])) / b[rows].sum()
+        if not self._distances.learned:  # a noisy prediction blurs what sets near rows apart
+            weights *= (1 - np.average(self._values, weights=expected + 1e-12)).clip(0) ** _BLUR
         yield weights.ravel(), ((logs - origin[:, None]) / slope[:, None]).ravel()
 
     def rows(self, side: int, nodes: np.ndarray) -> np.ndarray:
@@ -164,10 +173,7 @@ def log_odds(
         bins = np.rint((np.arcsinh(values) - _BINS[0]) / width).clip(0, len(_BINS) - 1).astype(int)
         return gaussian_filter1d(np.bincount(bins, weights, len(_BINS)), 2) / width
 
-    # Only the given pairs were not chosen for being near, so they get up to half of the say.
-    matched, known = expected.sum() + 1e-9, expected[given].sum() + 1e-9
-    say = known / (known + 5) / 2
-    partners = density(expected * (1 - say + say * given * matched / known))
+    matched, partners = expected.sum() + 1e-9, density(as_typical(expected, given))
     kinds = rarities.decoys(expected, counts, leverage)
     decoys = m * np.max([density(*kind) for kind in kinds], axis=0)
     chance = np.exp(1 + _THINNING * np.minimum(np.sinh(_BINS) - 1, 0)) * np.cosh(_BINS)

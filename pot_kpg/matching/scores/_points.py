@@ -1,4 +1,4 @@
-"""The evidence between two tables of points, as weights on their nodes."""
+"""What the scores between two tables of points share: their evidence, limits and findings."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -23,7 +23,6 @@ from ._attributes import standardised
 _MOST_ANCHORS = 1024  # pairs that enter a first cost: more add memory, and all are pinned anyway
 _NODE_BYTES = 16_000  # of the components, the candidates and their copies
 _FAINT = 0.05  # of its mass, that a row without a partner sends
-_LIKELIEST = 0  # nats, from which its candidates share that alike
 LINKS = 10  # of a node, that the result keeps
 
 
@@ -74,7 +73,7 @@ class PointScore(Score):
         return places
 
     @cached_property
-    def anchors(self) -> list[np.ndarray]:
+    def columns(self) -> list[np.ndarray]:
         """The `places`, and a column for each common feature: each means the same on both sides."""
         if not self.evidence.common:
             return self.places
@@ -95,7 +94,7 @@ class PartnerScore(PointScore):
         (cost, i, j), faint = entries(run.fit.cost.matrix), 0
         # A row without a partner sends a little mass to its likeliest ones, which carries values.
         for nodes, counts, has in zip((i, j), self.counts, run.plan.marginals, strict=True):
-            likeness = np.exp(-cost.clip(-_LIKELIEST, 80), dtype=np.float64)
+            likeness = np.exp(-cost.clip(0, 80), dtype=np.float64)
             shares = likeness / np.bincount(nodes, likeness)[nodes]
             faint = faint + _FAINT * (counts - has).clip(0)[nodes] * shares
         plan = expected + listed(faint, i, j, expected.shape)
@@ -109,9 +108,9 @@ class PartnerScore(PointScore):
         )
         mass, i, j = entries(expected)
         sure = np.c_[i, j][mass > SURE * np.minimum(self.counts[0][i], self.counts[1][j])]
-        soft, images = self.guide(run)
+        soft, images = self.for_maps(run)
         return Findings(plan, (source, target), self.maps(soft, sure, (images, None)))
 
     @abstractmethod
-    def guide(self, run: Run) -> tuple[Any, np.ndarray | None]:
+    def for_maps(self, run: Run) -> tuple[Any, np.ndarray | None]:
         """The soft plan that the maps are fitted to, and the source's images if it knows them."""

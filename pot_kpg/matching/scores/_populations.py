@@ -201,8 +201,8 @@ class PopulationScore(PointScore):
         weights = np.ones(marks[0].shape[1])
         if self.evidence.common:
             features, alike = [], []
-            for graph, anchors in zip(graphs, self.anchors, strict=True):
-                features.append(F := standardise(graph.pool(anchors[:, self.places[0].shape[1] :])))
+            for graph, columns in zip(graphs, self.columns, strict=True):
+                features.append(F := standardise(graph.pool(columns[:, self.places[0].shape[1] :])))
                 alike.append((F * graph.averaged(F, steps=1)).mean(0) - 2 / np.sqrt(len(F)))
             # A feature tells of a neighbourhood as far as neighbours are alike in it beyond chance.
             strengths = np.sqrt(np.minimum(*alike).clip(1e-8))

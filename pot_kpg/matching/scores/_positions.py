@@ -56,7 +56,7 @@ class PositionScore(PartnerScore):
         own, others = nodes[:, None], np.arange(len(self.counts[1 - side]))
         return self._log_ratios(run.fit.state, *((others, own) if side else (own, others)))
 
-    def guide(self, run: Run) -> tuple[Any, np.ndarray | None]:
+    def for_maps(self, run: Run) -> tuple[Any, np.ndarray | None]:
         return run.plan.matrix(), run.fit.state.means[:, : self.sides[1].axes.shape[1]]
 
     @property

@@ -15,7 +15,7 @@ from ...base._devices import Device, device_of
 from ...base._entries import entries
 from ...base._indices import spread
 from ...costs._factored import FactoredCost
-from ...geometry._scaling import on_sphere
+from ...geometry._scaling import on_sphere, unit_rows
 from ...solvers._marginals import Fixed
 from .._transport import Fit, RoundPlan
 
@@ -31,6 +31,11 @@ class Relations:
             on_sphere(Z / (np.linalg.norm(Z, axis=1).mean() or 1), Z.shape[1]) for Z in bases
         )
         self._A, self._B = ((Z - Z.mean(0)).astype(np.float32) for Z in spheres)
+
+    @property
+    def directions(self) -> np.ndarray:
+        """Of the target's rows."""
+        return unit_rows(self._B)
 
     def first_fit(self, places: list[np.ndarray]) -> Fit:
         """From a column of weights on each side's nodes for each keypoint."""
