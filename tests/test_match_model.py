@@ -1,6 +1,7 @@
 """The parts of the model under `match`, and the untidy tables that it must take in its stride."""
 
 import itertools
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -183,3 +184,22 @@ def test_transform_takes_one_row_in_any_container():
 def test_graphs_have_no_map_to_score():
     ring = kpg.Graph(np.roll(np.eye(6), 1, axis=0))
     assert np.isnan(kpg.match(ring, ring, [(0, 0)]).map_score)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_tables_that_share_only_the_given_rows_get_no_further_partners(seed):
+    source, target = np.random.default_rng(seed).normal(size=(2, 100, 5))
+    target[:10] = source[:10]
+    assert np.sum(kpg.match(source, target, FIRST[:10]).confidence[10:] >= 0.9) <= 2
+
+
+def test_common_features_alone_invent_no_partners(rng):
+    source, target = rng.normal(size=(2, 150, 6))
+    with warnings.catch_warnings(action="ignore"):
+        found = kpg.match(source, target, common=(source[:, :3], target[:, :3]))
+    assert np.sum(found.confidence >= 0.9) <= 2
+
+
+def test_a_common_feature_that_one_item_has_does_no_harm():
+    known = np.where(np.arange(200) == D.K[0, 1], 1.0, np.nan)
+    assert D.accuracy(kpg.match(D.source, D.target, D.K, common=(D.source[:, 0], known))) > 0.97
