@@ -43,7 +43,7 @@ RELABELLED = {
 
 
 # Where partners are in doubt, the affine map is no longer a regression on them.
-REFITTED = {"matching_populations": 0.1, "report_common": np.inf, "report_duplicates": 2}
+REFITTED = {"matching_populations": 0.1, "report_common": 1e9, "report_duplicates": 2}
 
 
 def assert_same_answers(path, stored):

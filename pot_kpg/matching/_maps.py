@@ -65,7 +65,7 @@ class FeatureMap(Stored):
         self.score = float(1 - errors / total) if total else np.nan
 
     def images(self, X: Array) -> np.ndarray:
-        if np.ndim(X) == 1:
+        if len(np.shape(X)) == 1:
             return self.images(X.to_frame().T if hasattr(X, "to_frame") else _as_row(X))[0]
         columns, features = feature_names(X), len(self._source.centre)
         rows = read_points("X", table_of("X", X))
