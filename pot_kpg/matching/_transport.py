@@ -88,6 +88,7 @@ def transport(score: Any, fit: Fit, last: RoundPlan | None, certain: bool = Fals
     """The plan of a fit, with the odds of the score's evidence added. `last` is the plan before.
 
     In a plan of probabilities the given pairs only get better odds, unless they are `certain`.
+    The odds of common features are estimated anew from `last`.
     """
     evidence, weights = score.evidence, fit.weights or score.counts
     certain = certain or (fit.pinned and fit.marginals is not None)
