@@ -8,7 +8,7 @@ import matching_tasks as tasks
 import numpy as np
 from harness import timed
 from matching_tasks import Task
-from scores import generators, report, run_on_folder
+from scores import generators, report, run_on_folder, with_error
 
 import pot_kpg as kpg
 
@@ -90,6 +90,25 @@ def ranked_graphs(folder):
     compare("graphs with 30% of the pairs, MRR", drawn, [candidates], Task.mrr, 3)
 
 
+def knowledge(folder):
+    def scores(task):
+        seconds, found = timed(task.match, repeats=1)
+        right, sure = (
+            x[task.scored] for x in (found.partner == task.truth, found.confidence >= 0.9)
+        )
+        return 100 * right.mean(), 100 * right[sure].mean(), 100 * sure[right].mean(), seconds
+
+    names = "top-1", "right, of those given 0.9", "given 0.9, of the right ones", "seconds"
+    for share, types in ((0.3, "true"), (0.01, "true"), (0.3, "shuffled"), (0.3, "none")):
+        print(f"{', '.join(tasks.KNOWLEDGE)} with {share:.0%} of the pairs, types: {types}")
+        drawn = draws(tasks.knowledge, folder, tasks.KNOWLEDGE, 3, share, types)
+        found = np.array([[scores(task) for task in group] for group in drawn])
+        for column, name in enumerate(names):
+            print(
+                f"  {name:36}", *(f"{with_error(x, 1):>16}" for x in found[..., column]), flush=True
+            )
+
+
 def meshes(folder):
     drawn = draws(tasks.shapes, folder, tasks.SHAPES, 1)
     compare("meshes, geodesic error", drawn, [match, peers.zoomout], Task.geodesic_error, 2)
@@ -120,5 +139,5 @@ def _print_peak():
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "The match is not reliable")
-    every = [embeddings, new_rows, cells, small_graphs, ranked_graphs, meshes, pair_counts]
-    run_on_folder([*every, large_graph, vocabulary], __doc__)
+    every = [embeddings, new_rows, cells, small_graphs, ranked_graphs, knowledge, meshes]
+    run_on_folder([*every, pair_counts, large_graph, vocabulary], __doc__)

@@ -20,7 +20,8 @@ ENCODERS = [
     ("distilbert_en", "multilingual_de"),
 ]
 SMALL_GRAPHS = ["celegans", "highschool", "yeast"]
-RANKED_GRAPHS = ["phone_email", "douban", "acm_dblp"]
+RANKED_GRAPHS = ["phone_email", "douban", "acm_dblp", "foursquare_twitter"]
+KNOWLEDGE = ["ja_en", "srprs_en_fr"]
 SHAPES = [
     ("faust00", "faust13"),
     ("faust25", "faust37"),
@@ -49,8 +50,8 @@ class Task:
     held: dict = field(default_factory=dict)  # what only the score may see
 
     def match(self, **options):
-        wrap = {"points": lambda X: X, "graph": kpg.Graph, "mesh": lambda s: kpg.Mesh(*s)}
-        sides = map(wrap[self.kind], (self.source, self.target))
+        wrap = {"graph": kpg.Graph, "mesh": lambda s: kpg.Mesh(*s)}
+        sides = map(wrap.get(self.kind, lambda side: side), (self.source, self.target))
         return kpg.match(*sides, self.K, common=self.common, **options)
 
     @property
@@ -234,6 +235,21 @@ def graphs(folder, name, rng, count=10):
     K = random_pairs(truth, count if count >= 1 else round(count * len(pairs)), rng)
     common = (data["x1"], data["x2"][order]) if name == "douban" else None
     return Task(A, B, truth, K, "graph", common)
+
+
+def knowledge(folder, name, rng, share, types="true"):
+    """Triples, whose types may also be "shuffled" among the edges, or "none"."""
+    data, sides = np.load(folder / "knowledge" / f"{name}.npz"), []
+    m, n, pairs = int(data["n1"]), int(data["n2"]), data["pairs"]
+    place, truth = rng.permutation(n), np.full(m, -1)
+    truth[pairs[:, 0]] = place[pairs[:, 1]]
+    K = random_pairs(truth, round(share * len(pairs)), rng)
+    for triples, names in ((data["triples1"], np.arange(m)), (data["triples2"], place)):
+        heads, kinds, tails = triples.T
+        kinds = {"true": kinds, "shuffled": rng.permutation(kinds), "none": None}[types]
+        options = {"types": kinds, "nodes": range(len(names)), "directed": True}
+        sides.append(kpg.Graph.from_edges(names[heads], names[tails], **options))
+    return Task(*sides, truth, K, "wrapped")
 
 
 def large_graph(rng, n=100_000):

@@ -10,7 +10,7 @@ import scipy.sparse
 from sklearn.metrics import roc_auc_score
 
 import pot_kpg as kpg
-from pot_kpg.geometry._graph import Edges
+from pot_kpg.geometry._edges import Edges
 from pot_kpg.matching.scores import _graphs, _isomorphism
 from pot_kpg.matching.scores._support import _WidestPaths
 

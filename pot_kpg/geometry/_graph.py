@@ -8,17 +8,16 @@ import scipy.sparse
 from scipy.stats import rankdata
 
 from ..base._arrays import read_matrix, read_sparse
-from ..base._entries import entries, listed, with_values
+from ..base._entries import entries
 from ..base._indices import spread
 from ..base._names import aligned, is_anndata, row_names, table_of
 from ..base._sparse import is_sparse
 from ..base._stored import Stored
+from ._edge_table import WEIGHT_ADVICE, read_edges, read_typed_networkx
+from ._edges import Edges
 from ._geometry import Geometry
-from ._scaling import unit_rows
 
-_WEIGHT_LEVELS = 3  # quantiles: more tell edges apart, and fewer are easier to estimate
 _SAMPLE = 200  # nodes whose triangles are counted
-_WALK_STEPS, _PERSISTENCE = 15, 0.85  # of the personalised PageRank
 
 
 class Graph(Stored):
@@ -30,6 +29,9 @@ class Graph(Stored):
         Entry (i, j) is the weight of the edge from i to j, and a larger weight means closer. The
         graph may be directed, and have several components or isolated nodes. A frame's index, or a
         networkx graph's keys, name the nodes. Of a networkx graph, ``weight`` is read.
+    edge_type : hashable, optional
+        The attribute that holds the type of each edge of a networkx graph, such as a relation, a
+        layer or a sign. The two sides need not share their types' names or number.
 
     Examples
     --------
@@ -37,7 +39,17 @@ class Graph(Stored):
     Graph(3 nodes, 4 entries)
     """
 
-    def __init__(self, adjacency: Any) -> None:
+    _typed: np.ndarray | None = None  # rows of (tail, head, type)
+
+    def __init__(self, adjacency: Any, *, edge_type: Any = None) -> None:
+        if edge_type is not None:
+            self._names, self._adjacency, self._typed = read_typed_networkx(adjacency, edge_type)
+            return
+        if _is_stack(adjacency):
+            raise ValueError(
+                "adjacency is a stack of matrices, but must be one. A layer is a type of edge: "
+                "list all edges in Graph.from_edges(sources, targets, types=layers)."
+            )
         self._names = row_names(adjacency)
         if hasattr(type(adjacency), "is_directed"):
             import networkx
@@ -56,21 +68,71 @@ class Graph(Stored):
         matrix = read_sparse("adjacency", adjacency).astype(np.float64, copy=False)
         if matrix.shape[0] != matrix.shape[1]:
             raise ValueError(
-                f"adjacency must be square, got shape {matrix.shape}. From a list of edges, make "
-                "scipy.sparse.csr_array((weights, (sources, targets)), (n, n))."
+                f"adjacency must be square, got shape {matrix.shape}. For a table of edges, use "
+                "Graph.from_edges(sources, targets)."
             )
         values, i, j = entries(matrix)
         for k in np.flatnonzero(~((values >= 0) & (values < np.inf))):
             shown = "NaN" if np.isnan(values[k]) else f"{values[k]:g}"
             raise ValueError(
                 f"An edge weight must be finite and not negative, but adjacency[{i[k]}, {j[k]}] is "
-                f"{shown}. A larger weight means closer, and 0 means no edge."
+                f"{shown}. {WEIGHT_ADVICE}"
             )
         matrix.eliminate_zeros()
         self._adjacency = matrix
 
+    @classmethod
+    def from_edges(
+        cls,
+        sources: Any,
+        targets: Any,
+        *,
+        types: Any = None,
+        weights: Any = None,
+        nodes: Any = None,
+        directed: bool = False,
+    ) -> "Graph":
+        """A graph from the columns of a table with a row for each edge.
+
+        Parameters
+        ----------
+        sources, targets : array-like, shape (e,)
+            The names of each edge's two nodes: any hashables.
+        types : array-like, shape (e,), optional
+            Each edge's relation, layer or sign. Two nodes may have edges of several types. The two
+            sides of a match need not share their types' names or number.
+        weights : array-like, shape (e,), optional
+            A larger weight means closer. Those of a repeated edge add up. Without weights, it
+            counts once.
+        nodes : array-like, optional
+            All nodes, in the order of their positions. By default they come as the table first
+            names them, row by row. For nodes that are positions already, pass ``range(n)``.
+        directed : bool
+            Whether an edge leads only from its source to its target, as in a knowledge graph.
+
+        Returns
+        -------
+        Graph
+
+        Examples
+        --------
+        >>> Graph.from_edges(["Oslo", "Ibsen"], ["Norway", "Oslo"], types=["in", "died in"])
+        Graph(3 nodes, 4 entries, 2 types)
+        """
+        graph = cls.__new__(cls)
+        graph._names, graph._adjacency, graph._typed = read_edges(
+            sources, targets, types, weights, nodes, directed
+        )
+        return graph
+
     def __repr__(self) -> str:
-        return f"Graph({self._adjacency.shape[0]:,} nodes, {self._adjacency.nnz:,} entries)"
+        types = "" if self._typed is None else f", {len(np.unique(self._typed[:, 2])):,} types"
+        return f"Graph({self._adjacency.shape[0]:,} nodes, {self._adjacency.nnz:,} entries{types})"
+
+
+def _is_stack(given: Any) -> bool:
+    first = given[0] if isinstance(given, list | tuple) and given else None
+    return getattr(given, "ndim", 0) == 3 or getattr(first, "ndim", 0) == 2
 
 
 class Network(Geometry):
@@ -78,14 +140,20 @@ class Network(Geometry):
 
     def __init__(self, name: str, graph: Graph) -> None:
         super().__init__(name, graph._names)
-        self.adjacency = graph._adjacency
+        self.adjacency, self._typed = graph._adjacency, graph._typed
 
     def __len__(self) -> int:
         return self.adjacency.shape[0]
 
     @cached_property
-    def edges(self) -> "Edges":
-        return Edges(self.adjacency)
+    def edges(self) -> Edges:
+        return Edges(self.adjacency, self._typed)
+
+    @property
+    def coloured(self) -> scipy.sparse.csr_array:
+        """The adjacency, with equal values on the edges that are alike."""
+        edges = self.edges
+        return edges.weighted(edges.type_of + 1) if edges.named else self.adjacency
 
     @cached_property
     def sweep(self) -> np.ndarray:
@@ -111,46 +179,3 @@ class Network(Geometry):
         )
         found = ((rows @ links) * rows).sum(1) / np.maximum(own, 1)
         return max(float((found - chance).sum() / max(np.count_nonzero(own), 1)), 0)
-
-
-class Edges:
-    """Each node's neighbours, typed by direction (out, in, both) and by the quantile of the weight.
-
-    An edge is two arcs, which `all` lists with a 1. Each arc has a tail, a head, a `reverse`, a
-    `type_of` it in `types`, and the `chance` that two nodes of these degrees are linked.
-    """
-
-    def __init__(self, adjacency: scipy.sparse.csr_array) -> None:
-        A = scipy.sparse.csr_array(adjacency - scipy.sparse.diags_array(adjacency.diagonal()))
-        A.eliminate_zeros()
-        quantiles = (rankdata(A.data) - 0.5) / max(A.nnz, 1)
-        level, arcs = with_values(A, 1 + np.floor(_WEIGHT_LEVELS * quantiles)), A.sign()
-        # A type's name is 4 times its level, plus its direction.
-        types = scipy.sparse.csr_array(
-            arcs + 2 * arcs.T + 4 * level.maximum(level.T)
-        ).sorted_indices()
-        _, self.tails, self.heads = entries(types)
-        self.all = listed(1, self.tails, self.heads, A.shape)
-        self.reverse = np.lexsort((self.tails, self.heads))
-        self.types, self.type_of = np.unique(types.data, return_inverse=True)
-        if not types.nnz:
-            self.types = np.zeros(1)
-        self.shares = np.bincount(self.type_of) / types.nnz if types.nnz else np.ones(1)
-        self.layers = [self.all * self.weighted(self.type_of == t) for t in range(len(self.types))]
-        self.degrees = np.diff(self.all.indptr).astype(np.float64)
-        stubs = self.degrees[self.tails] * self.degrees[self.heads] / max(types.nnz, 1)
-        self.chance = -np.expm1(-stubs)
-
-    def weighted(self, by_arc: np.ndarray) -> scipy.sparse.csr_array:
-        return with_values(self.all, by_arc.astype(np.float32))
-
-    def positions(self, anchors: np.ndarray) -> np.ndarray:
-        """Each node's centred, unit-length profile of personalised PageRank from the anchors."""
-        if not anchors.size:
-            return anchors
-        links, reach = self.weighted(self.types[self.type_of] // 4), anchors
-        walk = scipy.sparse.diags_array(_PERSISTENCE / np.maximum(links.sum(1), 1)) @ links
-        for _ in range(_WALK_STEPS):
-            reach = anchors + walk @ reach
-        reach = np.sqrt(reach / reach.sum(0))
-        return unit_rows(reach - reach.mean(0))

@@ -7,6 +7,7 @@ import numpy as np
 from ..base._arrays import read_finite, read_points, read_sparse, refuse_entries
 from ..base._backends import Array, Output, float_bits, is_tensor, is_traced, is_unknown_to_pot
 from ..base._devices import device_of
+from ..base._errors import warn
 from ..base._names import feature_names, row_names, table_of
 from ..base._scalars import read_sides
 from ..base._sparse import dense_tensor, is_sparse
@@ -17,6 +18,8 @@ from ._metrics import Metric, read_metric
 from ._points import Points
 from ._precomputed import DistanceMatrix
 from ._rounding import warn_of_rounding
+
+_TYPE_ATTRIBUTES = "relation", "predicate", "type", "edge_type", "layer", "sign"
 
 
 def read_geometries(
@@ -35,6 +38,7 @@ def read_table(name: str, X: Array) -> Points:
 def read_domain(name: str, given: Any) -> Geometry:
     """A graph, a mesh, or else a table of points."""
     if hasattr(type(given), "is_directed"):
+        _warn_of_types(name, given)
         given = Graph(given)
     if isinstance(given, Graph):
         return Network(name, given)
@@ -48,6 +52,15 @@ def read_domain(name: str, given: Any) -> Geometry:
     if device_of(given).is_gpu:
         points.gpu = device_of(given)
     return points
+
+
+def _warn_of_types(name: str, graph: Any) -> None:
+    attributes = {key for _, _, data in graph.edges(data=True) for key in data}
+    for key in [key for key in _TYPE_ATTRIBUTES if key in attributes][:1]:
+        warn(
+            f"{name} has the edge attribute {key!r}, which is not read. To match by it, pass "
+            f"Graph({name}, edge_type={key!r}), and otherwise Graph({name})."
+        )
 
 
 def _read(name: str, X: Array, metric: Metric, on_host: bool) -> Geometry:

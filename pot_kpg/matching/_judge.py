@@ -91,12 +91,18 @@ class Tests(NamedTuple):
         """The log likelihood ratio of it all, where any piece may be wrong."""
         return sum(float(_totals(ratios).max()) for ratios in self)
 
-    @property
-    def trust(self) -> np.ndarray:
-        """The probability that each pair is right."""
-        # At even odds, or the power would fall until the wrong pairs looked right.
-        power = np.logaddexp(self.pairs, 0).sum(0).argmax()
-        return expit(np.log(PRIOR_ODDS) + self.pairs[:, power])
+
+def trust_in(run: Run, pairs: np.ndarray, held_out: Tests) -> np.ndarray:
+    """The probability that each pair is right: those that were `held_out`, and then the `pairs`."""
+    some = spread(len(pairs), _FOLDS * _TESTED)
+    ratios = held_out.joined(pair_tests(run, pairs[some])).pairs
+    # At even odds, or the power would fall until the wrong pairs looked right.
+    power = np.logaddexp(ratios, 0).sum(0).argmax()
+    nats = ratios[:, power]
+    if len(some) < len(pairs):
+        rest = pair_tests(run, pairs, _POWERS[[power]]).pairs
+        nats = np.append(held_out.pairs[:, power], rest)
+    return expit(np.log(PRIOR_ODDS) + nats)
 
 
 def _totals(ratios: np.ndarray) -> np.ndarray:
@@ -126,28 +132,33 @@ def some_pairs(evidence: Evidence) -> np.ndarray:
     return evidence.pairs[spread(len(evidence.pairs), _TESTED)]
 
 
-def pair_tests(run: Run, pairs: np.ndarray) -> Tests:
+def pair_tests(run: Run, pairs: np.ndarray, powers: np.ndarray = _POWERS) -> Tests:
     """From both ends, by the run's own predictions."""
-    forth, back = (_ratios(run, side, pairs[:, side], None, pairs[:, 1 - side]) for side in (0, 1))
+    forth, back = (_ratios(run, k, pairs[:, k], None, pairs[:, 1 - k], powers) for k in (0, 1))
     return Tests(pairs=(forth + back) / 2)
 
 
 def _ratios(
-    run: Run, side: int, nodes: np.ndarray, fits: np.ndarray | None, own: np.ndarray | None = None
+    run: Run,
+    side: int,
+    nodes: np.ndarray,
+    fits: np.ndarray | None,
+    own: np.ndarray | None = None,
+    powers: np.ndarray = _POWERS,
 ) -> np.ndarray:
     """`fits` says how well each node of the other side fits each alternative, of which the first
     are the `own` ones. Without it, the alternatives are those nodes.
     """
     own, count = np.arange(len(nodes)) if own is None else own, len(run.score.counts[1 - side])
-    found = np.zeros((len(nodes), len(_POWERS)))
+    found = np.zeros((len(nodes), len(powers)))
     groups = run.score.peers(run, 1 - side) if fits is None else None
     for part in slices(len(nodes), _BLOCK // count):
         peers = True if groups is None else groups[own[part], None] == groups
         odds = run.score.predict(run, side, nodes[part]).astype(np.float32)
         if fits is None and run.score.attributes:
             odds += _against_all(run.score.attributes, side, nodes[part], count)
-        for column, power in enumerate(_POWERS[1:], 1):
-            chances = softmax(np.float32(power) * odds, axis=1)
+        for column in np.flatnonzero(powers):
+            chances = softmax(np.float32(powers[column]) * odds, axis=1)
             chances = (chances if fits is None else chances @ fits) + 1e-30
             usual = np.maximum(chances.mean(1), chances.mean(1, where=peers))
             ratios = chances[np.arange(len(odds)), own[part]] / usual

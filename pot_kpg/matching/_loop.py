@@ -18,6 +18,7 @@ from ._judge import (
     pair_tests,
     shuffled,
     some_pairs,
+    trust_in,
 )
 from ._score import Findings, Run, Score, Start
 from ._transport import transport
@@ -79,7 +80,7 @@ class Matcher:
         score = trial.kind(*self._sides, self._trusted(trial), self._rng)
         best = self._best(trial)
         run = refine(score, score.resume(best), self._report)
-        trust = pair_tests(run, pairs).trust
+        trust = trust_in(run, pairs, Tests())
         score.evidence = replace(score.evidence, pairs=pairs[trust >= TRUSTED])
         run = run._replace(plan=transport(score, run.fit, run.plan, certain=True))
         findings = score.findings(run)
@@ -164,10 +165,9 @@ class Matcher:
     def _trusted(self, trial: _Trial) -> Evidence:
         """A pair that no fold held out is left out of the best run's last fit."""
         pairs = self._evidence.pairs
-        tests = Tests(trial.tests.pairs)
-        if len(rest := np.setdiff1d(np.arange(len(pairs)), trial.tested)):
-            tests = tests.joined(pair_tests(self._best(trial), pairs[rest]))
-        trust = tests.trust[np.argsort([*trial.tested, *rest])]
+        rest = np.setdiff1d(np.arange(len(pairs)), trial.tested)
+        run = self._best(trial) if len(rest) else trial.runs[0]
+        trust = trust_in(run, pairs[rest], trial.tests)[np.argsort([*trial.tested, *rest])]
         return replace(self._evidence, pairs=pairs[trust >= TRUSTED])
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from ...base._entries import values_at, with_values
-from ...geometry._graph import Edges
+from ...geometry._edges import Edges
 from .._transport import rivals
 from ._neighbour_odds import Rates
 
@@ -55,6 +55,7 @@ class Candidates:
         message, other, b = message[linked], other[linked], b[linked] - 1
         self.pair, a = ours.pair[message], ours.arc[message]
         self.arcs, self.conserved, self.nats = (a, b), np.zeros(len(a)), np.zeros(len(keys))
+        self._affinities = rates.affinity.of_arcs(a, b)
         self._near = message, theirs.offset[self.pair] + b
         self._far = ours.offset[other] + A.reverse[a], theirs.offset[other] + B.reverse[b]
 
@@ -77,7 +78,7 @@ class Candidates:
         (A, B), (a, b), count = self.rates.graphs, self.arcs, len(own)
         rates, sides, near = self.rates, self._sides, self._near
         lift = np.sqrt(rates.kept.prod() / A.chance)[a] / np.sqrt(B.chance)[b]
-        lift *= rates.affinity[A.type_of[a], B.type_of[b]]
+        lift *= self._affinities
         misses = []
         for k, side in enumerate(sides):
             lost, nats = rates.unconserved(k, side.heard())

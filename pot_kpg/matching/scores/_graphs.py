@@ -28,7 +28,7 @@ from .._side import Side
 from .._transport import Fit, RoundPlan
 from ._cavity import Candidates
 from ._isomorphism import Refinement, isomorphism, twins
-from ._neighbour_odds import Rates, conserved_edges, mean_field_odds
+from ._neighbour_odds import MOST_LAYERS, Rates, conserved_edges, mean_field_odds
 from ._support import Supported, guessed, supported
 
 _DENSE_UP_TO = 1e7  # pairs times edge types, which the mean field may visit: accuracy against time
@@ -62,12 +62,16 @@ class GraphScore(Score):
         self._graphs = A, B = source.edges, target.edges
         self._shape = m, n = len(source), len(target)
         self._work = max(_LEAST_WORK, _WORK_PER_EDGE * (A.all.nnz + B.all.nnz) / 2)
-        types, arcs = max(len(A.types), len(B.types)), sorted((A.all.nnz, B.all.nnz))
+        types, arcs = max(len(A.shares), len(B.shares)), sorted((A.all.nnz, B.all.nnz))
         self._dense = m * n <= max(_DENSE_UP_TO / types, _WORK_PER_EDGE * arcs[0])
-        # Along an arc, each candidate of one end meets each of the other.
-        squares = max(min(_LEAST_WORK / 10, 4 * m * n) / (arcs[1] + 1), _WORK_PER_EDGE)
+        self._dense &= types <= MOST_LAYERS
+        # Along an arc, each candidate of one end meets each of the other. Without the mean field on
+        # all pairs, the lists must be longer.
+        work = min(_LEAST_WORK * (0.1 if self._dense else 3), 4 * m * n)
+        squares = max(work / (arcs[1] + 1), _WORK_PER_EDGE)
         self._width = int(np.clip(np.sqrt(squares), 3, _WIDTH))
         self._anchors = self._anchors_of(0), self._anchors_of(1)
+        self._last: tuple[RoundPlan, Supported] | None = None
 
     def exact(self) -> Findings | None:
         graphs, (i, j) = (self.source.adjacency, self.target.adjacency), self.evidence.excluded.T
@@ -75,6 +79,8 @@ class GraphScore(Score):
         if found is None or (found[0][i] == j).any():
             return None
         (partner, classes), n = found, len(self.source)
+        if np.bincount(classes).max() > 2 and any(G.named for G in self._graphs):
+            return None  # the types may tell apart what the edges alone cannot
         plan = listed(1, np.arange(n), partner, self._shape)
         # Nodes that refinement cannot tell apart are equally likely. The plan lists them all.
         chances = np.split(2 / np.bincount(classes)[classes], 2)
@@ -96,7 +102,7 @@ class GraphScore(Score):
             Stage(self._mean_field, 100, 2, _GAIN),
             Stage(self._reconcile),
         ]
-        settling = Stage(partial(self._propagate, settled=True), _ROUNDS)
+        settling = Stage(partial(self._propagate, settled=True), _ROUNDS, 3, _GAIN / 10)
         # What has grown from a wrong pair would outlast it.
         clean = self._given(*run.score.evidence.pairs.T).all()
         return Start(
@@ -106,7 +112,7 @@ class GraphScore(Score):
 
     def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
         """By the edges, as far as they have support. A pair that is not listed conserves none."""
-        candidates, shares = run.fit.state, self._supported(run.fit, run.plan, settled=True).shares
+        candidates, shares = run.fit.state, self._in_the_end(run).shares
         none = [np.minimum(candidates.rates.without_support(k), 0) for k in (0, 1)]
         i, j = candidates.nodes
         nats = np.minimum(candidates.nats, shares * candidates.nats) + np.log(shares + 1e-6)
@@ -120,19 +126,19 @@ class GraphScore(Score):
 
         The fewer partners a run has found, the less else it has to go on, and the finer they are.
         """
-        found = np.sum(self._found(self._supported(run.fit, run.plan, settled=True).plan) > SURE)
+        found = np.sum(self._found(self._in_the_end(run).plan) > SURE)
         ranks = rankdata(-self._graphs[side].degrees, "max")
         first = np.exp((found / _FEW / len(ranks)) ** 2)
         return (4 * np.log2(1 + (ranks - 1) / first)).astype(int)
 
     def findings(self, run: Run) -> Findings:
-        plan, _, chains, _ = self._supported(run.fit, run.plan, settled=True)
+        plan, _, chains, _ = self._in_the_end(run)
         chances, i, j = entries(plan)
         ranking = self._ranking(plan)
         # Belief propagation tips alike branches one way, so their symmetry is counted afterwards.
         orbits = []
         for network, colours in zip((self.source, self.target), self._colours(), strict=True):
-            classes = Refinement([network.adjacency], self.rng).stable(colours)
+            classes = Refinement([network.coloured], self.rng).stable(colours)
             orbits.append(np.bincount(classes)[classes])
         right = np.minimum(chances, 1 / np.maximum(orbits[0][i], orbits[1][j]))
         right = with_values(plan, np.minimum(right, 1 - guessed(chains, i, j) / 2))
@@ -260,6 +266,12 @@ class GraphScore(Score):
         i, j = fit.state.nodes
         anchored = np.maximum(self._given(i, j), -np.expm1(-self.attributes.log_odds(i, j)))
         return supported(fit.state, plan.matrix(), anchored, settled)
+
+    def _in_the_end(self, run: Run) -> Supported:
+        """The judge asks many times of one run."""
+        if self._last is None or self._last[0] is not run.plan:
+            self._last = run.plan, self._supported(run.fit, run.plan, settled=True)
+        return self._last[1]
 
     def _given(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         return np.isin(self._keys(np.c_[i, j]), self._keys(self.evidence.pairs))

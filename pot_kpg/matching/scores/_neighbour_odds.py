@@ -17,11 +17,15 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ...base._entries import entries, stored_values
-from ...geometry._graph import Edges
+from ...base._entries import entries, listed, stored_values, values_at
+from ...geometry._edges import Edges
 from ...plans._matrix import plan_of
 from .._transport import prior_log_odds
+from ._affinity import Affinity
 
+MOST_LAYERS = (
+    9  # types, up to which a product for each is quicker than a visit to the pairs of arcs
+)
 _PRIOR_EDGES = 18, 2  # kept and lost, before any is counted: enough to carry the first rounds
 _MOST_KEPT = 0.98  # a search avoids lost edges, and so finds too few: one must never veto a pair
 _SOFT_KEPT = 0.7, 0.9  # a soft plan conserves few edges, and stays soft if that is believed
@@ -39,7 +43,7 @@ class Rates:
     """
 
     def __init__(
-        self, graphs: tuple[Edges, Edges], plan: Any, conserved: np.ndarray, settled: bool = False
+        self, graphs: tuple[Edges, Edges], plan: Any, conserved: Any, settled: bool = False
     ) -> None:
         self.graphs, (A, B) = graphs, graphs
         self.chances = [A.chance, B.chance]
@@ -48,12 +52,9 @@ class Rates:
         # Among matched nodes, the share of each side's edges that the other side has too.
         among = np.array([u @ v for u, v in ends])
         self.kept = kept_share(conserved.sum(), among)
-        # How much likelier two types of edge meet than by chance: half counted, half presumed.
-        chance = np.outer(A.shares, B.shares)
-        alike = chance * (1 + np.equal.outer(A.types, B.types) / B.shares)
-        alike /= alike.sum()
-        self.affinity = (alike + (conserved + alike) / (conserved.sum() + 1)) / 2 / chance
-        # Likewise, that an edge's two ends lack or have a partner. Each graph has half the say.
+        self.affinity = Affinity(graphs, conserved)
+        # How much likelier than by chance an edge's ends lack or have a partner. Each graph has
+        # half of the say.
         joints = (np.array([1 - u, u]) @ np.array([1 - v, v]).T + 1 for u, v in ends)
         lifts = (J * J.sum() / np.outer(J.sum(1), J.sum(0)) for J in joints)
         self._coupling = [lift ** (settled / 2) for lift in lifts]
@@ -113,10 +114,30 @@ def _standard_degrees(graph: Edges, present: np.ndarray) -> np.ndarray:
     return (sizes / np.sqrt(np.average(sizes**2, weights=weights) + 0.01)).astype(np.float32)
 
 
-def conserved_edges(A: Edges, B: Edges, plan: Any) -> np.ndarray:
+def conserved_edges(A: Edges, B: Edges, plan: Any) -> scipy.sparse.csr_array:
     """The expected number of arcs of each type that meet one of each type."""
+    if _by_arcs(A, B, plan):
+        mass, a, b = entries(_arcs_by_heads(A, B, plan))
+        mass *= values_at(plan, A.tails[a], B.tails[b])
+        met = mass > 0
+        return listed(
+            mass[met], A.type_of[a[met]], B.type_of[b[met]], (len(A.shares), len(B.shares))
+        )
     rights, lefts = [plan @ layer for layer in B.layers], (layer @ plan for layer in A.layers)
-    return np.array([[stored_values(left * right).sum() for right in rights] for left in lefts])
+    counts = [[stored_values(left * right).sum() for right in rights] for left in lefts]
+    return scipy.sparse.csr_array(np.array(counts))
+
+
+def _by_arcs(A: Edges, B: Edges, plan: Any) -> bool:
+    """Whether to visit the pairs of arcs, rather than take a product for each type."""
+    return scipy.sparse.issparse(plan) and max(len(A.shares), len(B.shares)) > MOST_LAYERS
+
+
+def _arcs_by_heads(A: Edges, B: Edges, plan: Any) -> scipy.sparse.csr_array:
+    """For each two arcs, the plan's entry for their heads."""
+    return plan[A.heads] @ listed(
+        1, B.heads, np.arange(len(B.heads)), (plan.shape[1], len(B.heads))
+    )
 
 
 def mean_field_odds(rates: Rates, plan: Any, always: Any) -> Any:
@@ -128,9 +149,16 @@ def mean_field_odds(rates: Rates, plan: Any, always: Any) -> Any:
     values, i, j = entries(shares)
     for side, nodes in enumerate((i, j)):
         values /= rates.unconserved(side, rates.present[side])[0].astype(np.float32)[nodes]
-    forward = _support(A, B, shares, rates.affinity, rates.kept[0] / rates.chances[1])
-    shares = plan_of(shares).T.matrix
-    backward = _support(B, A, shares, rates.affinity.T, rates.kept[1] / rates.chances[0])
+    lifts = rates.kept[0] / rates.chances[1], rates.kept[1] / rates.chances[0]
+    if _by_arcs(A, B, plan):
+        squares = _arcs_by_heads(A, B, shares)
+        values, a, b = entries(squares)
+        values *= rates.affinity.of_types(A.type_of[a], B.type_of[b])
+        forward = _support_by_arcs(A, B, squares, lifts[0])
+        backward = _support_by_arcs(B, A, squares.T, lifts[1])
+    else:
+        forward = _support(A, B, shares, rates.affinity.table, lifts[0])
+        backward = _support(B, A, plan_of(shares).T.matrix, rates.affinity.table.T, lifts[1])
     backward = plan_of(backward).T.matrix
     sparse = scipy.sparse.issparse(plan)
     odds = forward.minimum(backward) if sparse else np.minimum(forward, backward)
@@ -149,3 +177,11 @@ def _support(own: Edges, other: Edges, shares: Any, affinity: np.ndarray, lift: 
         np.log1p(stored_values(term), out=stored_values(term))
         total = layer @ term if total is None else total + layer @ term
     return total
+
+
+def _support_by_arcs(own: Edges, other: Edges, squares: Any, lift: np.ndarray) -> Any:
+    """The same, from the odds for each two arcs."""
+    ours, theirs = (np.arange(len(G.tails)) for G in (own, other))
+    term = squares @ listed(lift, theirs, other.tails, (len(theirs), len(other.degrees)))
+    np.log1p(term.data, out=term.data)
+    return listed(1, own.tails, ours, (len(own.degrees), len(ours))) @ term

@@ -13,14 +13,14 @@ from scipy.sparse.csgraph import breadth_first_order, connected_components, mini
 from scipy.special import betainc
 
 from ...base._entries import listed, values_at
-from ...geometry._graph import Edges
+from ...geometry._edges import Edges
 from ._cavity import Candidates
 from ._neighbour_odds import kept_share
 
 
 class Supported(NamedTuple):
     plan: scipy.sparse.csr_array
-    conserved: np.ndarray  # arcs of each type that meet one of each type
+    conserved: scipy.sparse.csr_array  # arcs of each type that meet one of each type
     chains: list["Chains"]  # of each side
     shares: np.ndarray  # of each candidate's probability, that the plan has kept
 
@@ -40,8 +40,8 @@ def supported(
         chains.append(Chains(graph, (ties + ties[graph.reverse]) / 2, roots, present))
         scale = np.minimum(scale, chains[-1].shares(settled)[nodes])
     (A, B), (a, b) = graphs, candidates.arcs
-    shape, met = (len(A.types), len(B.types)), (A.type_of[a], B.type_of[b])
-    conserved = scipy.sparse.coo_array((squares * scale[candidates.pair], met), shape).toarray()
+    shape, met = (len(A.shares), len(B.shares)), (A.type_of[a], B.type_of[b])
+    conserved = scipy.sparse.csr_array((squares * scale[candidates.pair], met), shape)
     kept = listed(chances * scale, *candidates.nodes, plan.shape)
     return Supported(kept, conserved, chains, scale)
 
