@@ -97,7 +97,7 @@ def _read_nodes(nodes: Any) -> list:
 
 
 def _read_weights(column: list) -> np.ndarray:
-    for row in (k for k, weight in enumerate(column) if isinstance(weight, str | tuple)):
+    for row in np.flatnonzero([isinstance(weight, str | tuple) for weight in column]):
         raise ValueError(f"Row {row} of weights is {column[row]!r}, and no number. {WEIGHT_ADVICE}")
     weights = as_float64("weights", np.array(column))
     for row in np.flatnonzero((weights < 0) | (weights == np.inf)):

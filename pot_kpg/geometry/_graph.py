@@ -10,7 +10,7 @@ from scipy.stats import rankdata
 from ..base._arrays import read_matrix, read_sparse
 from ..base._entries import entries
 from ..base._indices import spread
-from ..base._names import aligned, is_anndata, row_names, table_of
+from ..base._names import Names, aligned, is_anndata, row_names, table_of
 from ..base._sparse import is_sparse
 from ..base._stored import Stored
 from ._edge_table import WEIGHT_ADVICE, read_edges, read_typed_networkx
@@ -39,6 +39,7 @@ class Graph(Stored):
     Graph(3 nodes, 4 entries)
     """
 
+    _names: Names
     _typed: np.ndarray | None = None  # rows of (tail, head, type)
 
     def __init__(self, adjacency: Any, *, edge_type: Any = None) -> None:

@@ -124,6 +124,12 @@ def reports():
     return {f"report_{name}": matching for name, matching in found.items()}
 
 
+def newer_domains():
+    i = np.arange(len(Xs))
+    edges = np.r_[i, i], np.r_[(i + 1) % len(i), i * i % len(i)]
+    return {"graph_typed": kpg.Graph.from_edges(*edges, types=edges[1] % 3, directed=True)}
+
+
 def new_loss(name):
     if name == "loss_keypoint":
         return kpg.nn.KeypointLoss(3)
@@ -238,8 +244,10 @@ def _loss(name, state):
 
 
 def write(version):
-    """Format 3 differs from format 2 only in the matchings."""
+    """Format 3 differs from format 2 in the matchings, and has further kinds of domain."""
     objects = matchings() | reports() if version > 1 else {}
+    if version == 3:
+        objects |= newer_domains()
     if version < 3:
         objects |= small() | losses() | (domains() if version > 1 else {})
         with contextlib.ExitStack() as stack:
