@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse
 import tasks
 from scipy.sparse.csgraph import dijkstra
+from scipy.spatial.transform import Rotation
 from sklearn.preprocessing import normalize, scale
 
 import pot_kpg as kpg
@@ -70,12 +71,13 @@ class Task:
         return foscttm(images[self.scored], self.target[self.truth[self.scored]])
 
     def geodesic_error(self, partner):
-        (ours, theirs), edges = self.held["corr"], edge_lengths(*self.target)
-        kept = ~np.isin(ours, self.K[:, 0])
+        """On up to 500 evenly chosen vertices, and capped at 100 for each."""
+        (ours, theirs), edges = self.held["corr"], edge_lengths(*self.held["mesh"])
+        kept = np.flatnonzero(~np.isin(ours, self.K[:, 0]))[:: -(-len(ours) // 500)]
         found, true = partner[ours[kept]], theirs[kept]
         parts = np.array_split(np.arange(len(true)), 10)
         misses = [dijkstra(edges, False, true[p])[np.arange(len(p)), found[p]] for p in parts]
-        return 100 * np.concatenate(misses).mean()
+        return 100 * np.concatenate(misses).clip(0, 1).mean()
 
 
 def random_pairs(truth, count, rng):
@@ -266,16 +268,26 @@ def edge_lengths(V, F):
     return scipy.sparse.csr_array((np.linalg.norm(V[i] - V[j], axis=1), (i, j)), (len(V),) * 2)
 
 
-def shapes(folder, names, rng, count=5):
-    """The keypoints are spread by farthest-point sampling from the first corresponding point."""
-    S, T = (np.load(folder / "meshes" / f"{name}.npz") for name in names)
-    order = rng.permutation(len(T["V"]))
+def shapes(folder, name, rng, scans=(False, False), count=5):
+    """Two meshes by their names, or a file of two. Of `scans`, the faces are withheld.
+
+    The keypoints are spread by farthest-point sampling from a random corresponding point. The
+    target is turned and scaled.
+    """
+    if isinstance(name, str):
+        data = np.load(folder / "shapes" / f"{name}.npz")
+        (V, F, W, G), (ours, theirs) = (data[k] for k in ("V1", "F1", "V2", "F2")), data["pairs"].T
+    else:
+        files = (np.load(folder / "meshes" / f"{one}.npz") for one in name)
+        (V, F, ours), (W, G, theirs) = ([file[k] for k in ("V", "F", "corr")] for file in files)
+    order, edges = rng.permutation(len(W)), edge_lengths(V, F)
     place = np.argsort(order)
-    ours, theirs, edges = S["corr"], place[T["corr"]], edge_lengths(S["V"], S["F"])
-    chosen = [dijkstra(edges, False, ours[0])[ours].argmax()]
+    first = dijkstra(edges, False, rng.choice(ours))[ours]
+    chosen, theirs = [np.where(first < np.inf, first, -1).argmax()], place[theirs]
     while len(chosen) < count:
         chosen.append(dijkstra(edges, False, ours[chosen], min_only=True)[ours].argmax())
-    truth, K = np.full(len(S["V"]), -1), np.column_stack([ours[chosen], theirs[chosen]])
+    truth, K = np.full(len(V), -1), np.column_stack([ours[chosen], theirs[chosen]])
     truth[ours] = theirs
-    target = T["V"][order], place[T["F"]]
-    return Task((S["V"], S["F"]), target, truth, K, "mesh", held={"corr": (ours, theirs)})
+    mesh = rng.uniform(0.2, 5) * Rotation.random(random_state=rng).apply(W[order]), place[G]
+    sides = (side[:1] if scan else side for side, scan in zip(((V, F), mesh), scans, strict=True))
+    return Task(*sides, truth, K, "mesh", held={"corr": (ours, theirs), "mesh": mesh})

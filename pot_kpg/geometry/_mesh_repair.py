@@ -1,6 +1,7 @@
-"""Makes one connected, outward surface of the triangles that a scan gives."""
+"""Makes one connected, outward surface of the triangles that a scanner gives."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -8,6 +9,36 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 _WELD = 1e-4  # of the median edge: vertices that are closer are one
+_CRACK = 0.05  # of their own shortest edges: and so are closer ones on a boundary
+_COPIES = 12  # of a vertex, that are sought from each
+
+
+class Triangulation(NamedTuple):
+    """`node_of` and `vertex_of` translate from and to the caller's vertices."""
+
+    points: np.ndarray
+    faces: np.ndarray  # wound outward
+    node_of: np.ndarray
+    vertex_of: np.ndarray
+    unused: np.ndarray  # the vertices that lie on no point
+    area: np.ndarray  # about each point
+    stiffness: scipy.sparse.csr_array  # the Laplacian's weights
+    boundary: np.ndarray  # whether a point is on one
+
+
+def triangulated_mesh(vertices: np.ndarray, faces: np.ndarray) -> Triangulation:
+    points, faces, *translation = weld(vertices, faces)
+    n, area = len(points), np.repeat(np.linalg.norm(area_vectors(points, faces), axis=1), 3)
+    if not area.sum() > 0:
+        raise ValueError("A mesh has no triangle of positive area once its vertices are welded.")
+    i, j, k = half_edges(faces)
+    longest = np.linalg.norm(points[i] - points[j], axis=1).reshape(-1, 3).max(1)
+    # A floor on the area scales a sliver's whole stiffness, which stays positive semidefinite.
+    area = np.maximum(area, 1e-3 * np.repeat(longest, 3) ** 2)
+    cotangents = ((points[i] - points[k]) * (points[j] - points[k])).sum(1) / (2 * area)
+    stiffness = edge_matrix(i, j, n, cotangents / 2)
+    measures = np.bincount(i, area / 3, n), stiffness + stiffness.T, _on_boundary(i, j, n)
+    return Triangulation(points, orient(points, faces), *translation, *measures)  # type: ignore[call-arg]
 
 
 def edge_matrix(
@@ -34,20 +65,35 @@ def weld(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, ...]:
     """
     used = np.unique(faces)
     distinct, first = np.unique(vertices[used], axis=0, return_index=True)
-    i, j, _ = half_edges(faces)
-    tolerance = _WELD * np.median(np.linalg.norm(vertices[i] - vertices[j], axis=1))
     tree = KDTree(distinct)
-    close = tree.query_pairs(tolerance, output_type="ndarray")
-    group = connected_components(
-        edge_matrix(close[:, 0], close[:, 1], len(distinct)), directed=False
-    )[1]
-    vertex_of = used[first[np.unique(group, return_index=True)[1]]]
     gap, nearest = tree.query(vertices)
+    i, j, _ = half_edges(nearest[faces])
+    tolerance = _WELD * np.median(np.linalg.norm(distinct[i] - distinct[j], axis=1))
+    close = np.c_[tree.query_pairs(tolerance, output_type="ndarray").T, _cracks(distinct, i, j)]
+    group = connected_components(edge_matrix(close[0], close[1], len(distinct)), directed=False)[1]
+    vertex_of = used[first[np.unique(group, return_index=True)[1]]]
     point_of = group[nearest].astype(np.intp)
     faces = point_of[faces]
     faces = faces[(faces != np.roll(faces, 1, axis=1)).all(1)]
     faces = faces[np.unique(np.sort(faces, axis=1), axis=0, return_index=True)[1]]
     return vertices[vertex_of], faces, point_of, vertex_of, np.flatnonzero(gap > tolerance)
+
+
+def _on_boundary(i: np.ndarray, j: np.ndarray, n: int) -> np.ndarray:
+    """Whether a point has an edge of a single face."""
+    return (edge_matrix(np.r_[i, j], np.r_[j, i], n) == 1).sum(1) > 0
+
+
+def _cracks(points: np.ndarray, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+    """The pairs of points on a boundary that are far closer than either's edges are long."""
+    shortest, rim = np.full(len(points), np.inf), np.flatnonzero(_on_boundary(i, j, len(points)))
+    if len(rim) < 2:
+        return np.zeros((2, 0), np.intp)
+    lengths = np.linalg.norm(points[i] - points[j], axis=1)
+    np.minimum.at(shortest, np.r_[i, j], np.tile(lengths, 2))
+    gap, other = KDTree(points[rim]).query(points[rim], min(_COPIES, len(rim)))
+    own, rank = np.nonzero(gap < _CRACK * np.minimum(shortest[rim, None], shortest[rim[other]]))
+    return np.array([rim[own], rim[other[own, rank]]])
 
 
 def orient(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
@@ -61,17 +107,23 @@ def orient(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
     n, f, g, clash = len(faces), one // 3, other // 3, i[one] == i[other]
     agree = edge_matrix(np.r_[f, f + n], np.r_[g + n * clash, g + n * ~clash], 2 * n)
     given, flipped = connected_components(agree, directed=False)[1].reshape(2, n)
-    patch, sign = np.minimum(given, flipped), np.where(given <= flipped, 1, -1)
+    patch, own = np.minimum(given, flipped), np.where(given <= flipped, 1, -1)
+    sign = own * outward(points[faces].mean(1), area_vectors(points, faces) * own[:, None], patch)
+    # A flat patch keeps the winding of most of its faces.
+    sign = np.where(sign, sign, own * np.sign(np.bincount(patch, own) + 0.5)[patch])
+    return np.where(sign[:, None] < 0, faces[:, ::-1], faces)
+
+
+def outward(centres: np.ndarray, normals: np.ndarray, patch: np.ndarray) -> np.ndarray:
+    """The sign of each patch's volume, or 0 if it is flat. A normal's length is its area."""
 
     def total(values: np.ndarray) -> np.ndarray:
         return np.bincount(patch, values)[patch]
 
-    normals, centres = area_vectors(points, faces), points[faces].mean(1)
     area = np.linalg.norm(normals, axis=1) + 1e-30
-    centres -= np.column_stack([total(area * x) / total(area) for x in centres.T])
-    volume = total(sign * (normals * centres).sum(1))
-    vote = 1e-3 * total(sign * area) * np.sqrt(total(area))  # a flat patch keeps the user's winding
-    return np.where((sign * (volume + vote) < 0)[:, None], faces[:, ::-1], faces)
+    centres = centres - np.column_stack([total(area * x) / total(area) for x in centres.T])
+    volume = total((normals * centres).sum(1))
+    return np.sign(volume) * (abs(volume) > 1e-3 * total(area) ** 1.5)
 
 
 def bridges_between(points: np.ndarray, i: np.ndarray, j: np.ndarray, slack: float) -> np.ndarray:

@@ -13,7 +13,7 @@ from ..base._scalars import read_sides
 from ..base._sparse import dense_tensor, is_sparse
 from ._geometry import Geometry
 from ._graph import Graph, Network
-from ._mesh import Mesh, Surface
+from ._mesh import Mesh, Surface, has_vertices
 from ._metrics import Metric, read_metric
 from ._points import Points
 from ._precomputed import DistanceMatrix
@@ -42,6 +42,8 @@ def read_domain(name: str, given: Any) -> Geometry:
         given = Graph(given)
     if isinstance(given, Graph):
         return Network(name, given)
+    if has_vertices(given):
+        given = Mesh(given)
     if isinstance(given, Mesh):
         return Surface(name, given)
     if isinstance(given, tuple) and len(given) == 2 and np.ndim(given[0]) == 2:

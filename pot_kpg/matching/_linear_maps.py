@@ -45,6 +45,28 @@ def fit_linear(
     return final, [(held, maps[best]) for held, maps in tests]
 
 
+def fit_motion(
+    x: np.ndarray, y: np.ndarray, weights: np.ndarray, kind: str, mirrors: bool = False
+) -> Affine:
+    """The rigid motion or the similarity that takes x nearest to y (Umeyama, 1991)."""
+    centres = [np.average(z, 0, weights) for z in (x, y)]
+    sizes = [abs(z - centre).max() or 1 for z, centre in zip((x, y), centres, strict=True)]
+    a, b = (x - centres[0]) / sizes[0], (y - centres[1]) / sizes[1]
+    moments = (a.T * weights) @ b
+    W = nearest_turn(moments, mirrors)
+    if kind == "similarity":
+        W = W * (np.vdot(W, moments) / (weights @ (a * a).sum(1) or 1) * sizes[1] / sizes[0])
+    return W, centres[1] - centres[0] @ W
+
+
+def nearest_turn(moments: np.ndarray, mirrors: bool) -> np.ndarray:
+    """The rotations, or else the reflections, that are nearest to some matrices."""
+    U, _, Vt = np.linalg.svd(moments, full_matrices=False)
+    if moments.shape[-1] == moments.shape[-2]:
+        U[..., -1] *= np.sign(np.linalg.det(U @ Vt))[..., None] * (-1 if mirrors else 1)
+    return U @ Vt
+
+
 def _maps(
     X: np.ndarray, Y: np.ndarray, plan: Any, pairs: np.ndarray, held: np.ndarray, forms: list
 ) -> Iterator[Affine]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -79,8 +80,8 @@ class Matcher:
         self._report(f"{trial.kind.__name__} is chosen, with {trial.tests.nats:.1f} nats")
         score = trial.kind(*self._sides, self._trusted(trial), self._rng)
         best = self._best(trial)
-        run = refine(score, score.resume(best), self._report)
-        trust = trust_in(run, pairs, Tests())
+        run = score.finish(best, partial(refine, report=self._report))
+        score, trust = run.score, trust_in(run, pairs, Tests())
         score.evidence = replace(score.evidence, pairs=pairs[trust >= TRUSTED])
         run = run._replace(plan=transport(score, run.fit, run.plan, certain=True))
         findings = score.findings(run)

@@ -17,6 +17,7 @@ from ..geometry._components import Components
 from ._linear_maps import fit_linear
 
 _NEIGHBOURS = 10  # whose residuals a row shares
+_ENDS = 20_000  # pairs, to which a rigid motion is fitted
 _SAMPLE = 500  # rows, that show how far residuals carry
 
 
@@ -84,6 +85,23 @@ class FeatureMap(Stored):
         require_dense("affine_map", (len(source.centre), len(target.centre)), 2, "Use transform.")
         W = source.axes @ target.restore(linear, centred=True)
         return W, target.restore(offset) - source.centre @ W
+
+    def ends(
+        self, weights: np.ndarray, partners: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Some source nodes' rows, those of their partners or else their images, and weights."""
+        source, target, i = self._source, self._target, np.flatnonzero(weights)
+        i = i[spread(len(i), _ENDS)]
+        width = len(source.centre)
+        require_dense("affine_map", (max(len(i), width), width), 6, "Use transform.")
+        x = to_host("source", source.rows[source.first_rows[i]])
+        if partners is None:
+            return x, target.restore(self._images(source.nodes[i])), weights[i]
+        return x, to_host("target", target.rows[target.first_rows[partners[i]]]), weights[i]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self._source.centre), len(self._target.centre)
 
     def _images(self, Z: np.ndarray) -> np.ndarray:
         weights, nearness = _shepard(Z, self._source.nodes)

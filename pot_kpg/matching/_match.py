@@ -15,28 +15,34 @@ from ..geometry._mesh import Surface
 from ..geometry._points import Points
 from ..geometry._reading import read_domain
 from ..problem._options import Options
+from ._anchors import with_anchors
 from ._evidence import TRUSTED
 from ._judge import RELIABLE, SIGNIFICANT
 from ._loop import Matcher
 from ._matching import Matching
-from ._reading import read_evidence
+from ._reading import read_evidence, require_evidence
 from ._score import Score
 from ._side import Side
 from .scores._features import FeatureScore
 from .scores._graphs import GraphScore
+from .scores._modes import ModeScore
 from .scores._populations import PopulationScore
-from .scores._positions import PositionScore
+from .scores._slices import WarpScore
 from .scores._surfaces import SurfaceScore
 
 # The scores for each kind of data, the simplest first.
 _SCORES: dict[type, tuple[str, list[type[Score]]]] = {
-    Points: ("a table of points", [PopulationScore, PositionScore, FeatureScore]),
+    Points: ("a table of points", [PopulationScore, WarpScore, FeatureScore]),
     Network: ("a graph", [GraphScore]),
-    Surface: ("a mesh", [SurfaceScore]),
+    Surface: ("a mesh", [ModeScore, SurfaceScore]),
 }
 _FAILURE = (
     "Evidence that was held out is predicted no better than shuffled evidence. Check the pairs, "
     "and give more: about ten, spread over the data, or a few labels for each class."
+)
+_MIRRORED = (
+    "The source is matched to its mirror image. Unless the target is mirrored, the given pairs have "
+    "left and right swapped: check them."
 )
 
 
@@ -50,6 +56,7 @@ def match(
     common: tuple[Array, Array] | None = None,
     exclude: Any = (),
     by: str | None = None,
+    anchors: tuple[Array, Array] | None = None,
     random_state: Any = 0,
     verbose: bool = False,
 ) -> Matching:
@@ -61,10 +68,11 @@ def match(
 
     Parameters
     ----------
-    source, target : two tables of points, two graphs or two meshes
+    source, target : two tables of points, two graphs or two surfaces
         Points are arrays, sparse matrices, data frames or AnnData objects, and the two sides need
-        no feature in common. A graph is a :class:`Graph` or a networkx graph, and a mesh is a
-        :class:`Mesh`. A bare matrix is always points. Between CUDA tensors, the work on all pairs
+        no feature in common. A graph is a :class:`Graph` or a networkx graph, and a surface is
+        a :class:`Mesh`, with or without faces, or a trimesh object.
+        A bare matrix is always points. Between CUDA tensors, the work on all pairs
         runs on their device.
     K : (source, target) pairs, or a dict of them
         Integers are positions. Where a side has names (a frame's index, ``obs_names``, node keys),
@@ -78,6 +86,10 @@ def match(
         Pairs that are known to be wrong.
     by : {"name", "position"}, optional
         How to read integers in K and `exclude` that are also the names of other items.
+    anchors : (array-like, array-like), optional
+        Paired rows that are not in the two tables, such as a few texts that both models have
+        embedded. On surfaces they are positions on or near them. They are evidence like K, and are
+        never returned as partners.
     random_state : int, Generator, RandomState or None
         The same seed gives the same result.
     verbose : bool
@@ -90,7 +102,7 @@ def match(
     Warns
     -----
     UserWarning
-        If the result is not ``reliable``.
+        If the result is not ``reliable``, or takes a surface to its mirror image.
 
     References
     ----------
@@ -111,17 +123,20 @@ def match(
     if first != second:
         raise ValueError(
             f"source is {first} and target is {second}, but match takes two of a kind. A bare "
-            "matrix is always points: wrap an adjacency in Graph."
+            "matrix is always points: wrap an adjacency in Graph, and a scan's points in Mesh."
         )
-    evidence = read_evidence(*sides, K, labels, common, exclude, by)
+    given = read_evidence(*sides, K, labels, common, exclude, by)
+    sizes, names = [len(side) for side in sides], [side.names for side in sides]
+    sides, evidence = with_anchors(sides, given, anchors)
+    require_evidence(evidence)
     if not isinstance(random_state, np.random.Generator):
         random_state = np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
     report = Options(verbose=verbose).report
     for kind in kinds:
         kind.require_room(*sides, evidence)
-    kinds = [kind for kind in kinds if kind.applies(*sides)]
     # The order of the pairs, and their repetition, change nothing.
     on_nodes = evidence.on_nodes(sides[0].node_of, sides[1].node_of)
+    kinds = [kind for kind in kinds if kind.applies(*sides, on_nodes)]
     pairs, numbers = np.unique(on_nodes.pairs, axis=0, return_inverse=True)
     with sides[0].gpu.without_autocast(), sides[1].gpu.without_autocast():
         matcher = Matcher(kinds, sides, replace(on_nodes, pairs=pairs), random_state, report)
@@ -131,15 +146,17 @@ def match(
     if failure:
         warn(f"The match is not reliable. {failure}")
         trust = belief * trust
+    elif findings.mirrors:
+        warn(_MIRRORED)
     ours, theirs = (
-        replace(side, names=geometry.names, confidence=belief * side.confidence)
-        for side, geometry in zip(findings.sides, sides, strict=True)
+        replace(side, node_of=side.node_of[:size], names=own, confidence=belief * side.confidence)
+        for side, size, own in zip(findings.sides, sizes, names, strict=True)
     )
     return Matching(
         findings.plan,
         ours,
         theirs,
-        evidence.pairs,
+        given.pairs,
         trust[numbers.ravel()],
         evidence.excluded,
         failure,

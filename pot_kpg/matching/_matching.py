@@ -12,12 +12,14 @@ from ..base._entries import listed
 from ..base._labels import read_classes, read_values
 from ..base._limits import require_dense, require_memory
 from ..base._names import Names, aligned, by_name, like_pandas
-from ..base._scalars import read_count, read_number
+from ..base._scalars import read_choice, read_count, read_number
 from ..base._stored import Stored
 from ._embedding import embed_links, embed_points
 from ._evidence import SURE, TRUSTED
 from ._exclusion import allowed_mass, without_excluded
 from ._labels import class_probabilities
+from ._linear_maps import fit_motion
+from ._maps import FeatureMap
 from ._ranking import MOST_CANDIDATES, ranked_candidates
 from ._side import Side
 from ._suggest import suggestions
@@ -43,7 +45,7 @@ class Matching(Stored):
     _excluded: np.ndarray
     _failure: str  # why it is not reliable
     _of_items: bool  # whether partners are told apart
-    _maps: Any = None  # of points: the map to the target's features, and the map back
+    _maps: Any = None  # of points and surfaces: the map to the target's space, and the map back
 
     @cached_property
     def _best(self) -> tuple[np.ndarray, np.ndarray]:
@@ -68,7 +70,10 @@ class Matching(Stored):
 
     @property
     def keypoint_trust(self) -> np.ndarray:
-        """(len(K),): the probability that each given pair is right. Below 0.5 it is set aside."""
+        """The probability that each pair of K, and then of the anchors, is right.
+
+        Below 0.5 it is set aside.
+        """
         return self._trust.copy()
 
     @property
@@ -209,12 +214,14 @@ class Matching(Stored):
         return labels, like_pandas(ys, confidence, target.names)
 
     def transform(self, X: Array) -> np.ndarray:
-        """Map source rows, fitted or new, into the target's features. For points only.
+        """Map source rows, fitted or new, into the target's features. Not for graphs.
+
+        Between surfaces it is a smooth warp of the source's space, in the target's coordinates.
 
         Parameters
         ----------
         X : array-like or sparse matrix, shape (k, d) or (d,)
-            Rows in the source's features.
+            Rows in the source's features, or positions on or near its surface.
 
         Returns
         -------
@@ -223,8 +230,14 @@ class Matching(Stored):
         """
         return self._map("transform").images(X)
 
-    def affine_map(self) -> tuple[np.ndarray, np.ndarray]:
-        """The affine part of :meth:`transform`. For points only.
+    def affine_map(self, kind: str = "affine") -> tuple[np.ndarray, np.ndarray]:
+        """The affine part of :meth:`transform`, or the motion that is nearest to the match.
+
+        Parameters
+        ----------
+        kind : {"affine", "similarity", "rigid"}
+            A similarity turns, scales and shifts, and a rigid motion does not scale. Neither
+            mirrors. They need equally many columns on both sides, and rest on the shared part.
 
         Returns
         -------
@@ -232,7 +245,21 @@ class Matching(Stored):
         b : ndarray, shape (e,)
             ``X @ W + b`` is the map. They hold no row, but can show which rows were fitted.
         """
-        return self._map("affine_map").affine()
+        kind = read_choice("kind", kind, ("affine", "similarity", "rigid"))
+        fitted, (source, target) = self._map("affine_map"), self._sides
+        if kind == "affine":
+            return fitted.affine()
+        if fitted.shape[0] != fitted.shape[1]:
+            raise ValueError(
+                f"kind={kind!r} needs equally many columns, but the source has {fitted.shape[0]} "
+                f'and the target {fitted.shape[1]}. Use kind="affine".'
+            )
+        sure, partners = np.zeros(len(source.weights)), np.zeros(len(source.weights), np.intp)
+        sure[source.node_of] = self.confidence > TRUSTED
+        partners[source.node_of] = target.node_of[self.partner]
+        if self._of_items and sure.any():
+            return fit_motion(*fitted.ends(sure, partners), kind)
+        return fit_motion(*fitted.ends(source.covered + 1e-9, None), kind)
 
     def embed(self, n_components: int = 20) -> tuple[np.ndarray, np.ndarray]:
         """Both sides in one space, for a neighbour search, UMAP or AnnData's ``obsm``.
@@ -254,7 +281,7 @@ class Matching(Stored):
         shape = len(self._source) + len(self._target), count
         require_dense("embed", shape, 8, "Lower n_components.")
         plan = allowed_mass(self._plan, *self._sides, self._excluded)
-        if self._maps:
+        if self._maps and isinstance(self._maps[0], FeatureMap):
             return embed_points(plan, self._sides, self._maps, count)
         return embed_links(plan, self._sides, count)
 
@@ -325,11 +352,11 @@ class Matching(Stored):
                 "  level               neighbourhoods: a partner is only near the truth",
                 f"  what serves         {usable}",
             ]
-        if len(self._pairs):
+        if len(self._trust):
             named = map(self._named_pair, suspects[:5])
             shown = ", ".join(map(repr, named)) + (", ..." if len(suspects) > 5 else "")
             lines.append(
-                f"  suspect pairs       {len(suspects)} of {len(self._pairs)}"
+                f"  suspect pairs       {len(suspects)} of {len(self._trust)}"
                 + (shown and f": {shown}")
             )
         return "\n".join(lines)
@@ -348,11 +375,11 @@ class Matching(Stored):
     def _shares(self, source: np.ndarray, target: np.ndarray) -> tuple[float, float]:
         if not self.reliable:
             return np.nan, np.nan
-        return float(source[self._source.node_of].mean()), float(
-            target[self._target.node_of].mean()
-        )
+        return self._source.mean(source), self._target.mean(target)
 
-    def _named_pair(self, number: int) -> tuple[Any, ...]:
+    def _named_pair(self, number: int) -> Any:
+        if number >= len(self._pairs):
+            return f"anchor {number - len(self._pairs)}"
         ends = zip(self._names, self._pairs[number].tolist(), strict=True)
         return tuple(end if names is None else names[end] for names, end in ends)
 
@@ -366,8 +393,8 @@ class Matching(Stored):
     def _map(self, method: str) -> Any:
         if not self._maps:
             raise ValueError(
-                f"{method} needs features, so it is for points only. To carry coordinates or other "
-                "values between graphs or meshes, use transfer."
+                f"{method} is for points and surfaces only, and a match of meshes from release 0.2.0 "
+                "must be run again for it. To carry coordinates or other values, use transfer."
             )
         return self._maps[0]
 

@@ -49,17 +49,20 @@ def read_evidence(
         None if labels is None else _read_classes(labels, source, target),
         None if common is None else _read_common(common, source, target),
     )
-    if not len(evidence.pairs) and not len(evidence.shared_classes) and common is None:
-        lack = "K is empty" if labels is None else "K is empty and no class is on both sides"
-        raise ValueError(
-            f"match needs evidence, but {lack}. Structure alone cannot tell which of two alike "
-            "parts is which. Give a few pairs in K, classes in labels=, or features in common=."
-        )
     for i, j in set(map(tuple, evidence.pairs.tolist())) & set(
         map(tuple, evidence.excluded.tolist())
     ):
         raise ValueError(f"The pair at positions ({i}, {j}) is in both K and exclude. Keep one.")
     return evidence
+
+
+def require_evidence(evidence: Evidence) -> None:
+    if not len(evidence.pairs) and not len(evidence.shared_classes) and evidence.common is None:
+        lack = "K is empty" + " and no class is on both sides" * bool(evidence.classes)
+        raise ValueError(
+            f"match needs evidence, but {lack}. Structure alone cannot tell which of two alike "
+            "parts is which. Give a few pairs in K, classes in labels=, or features in common=."
+        )
 
 
 def _read_pairs(
@@ -130,14 +133,14 @@ def _doubt(name: str, key: Any, side: Geometry) -> str:
     )
 
 
-def _read_two(name: str, value: Any, letters: str) -> tuple[Any, Any]:
+def read_two(name: str, value: Any, letters: str) -> tuple[Any, Any]:
     if not isinstance(value, tuple | list) or len(value) != 2:
         raise ValueError(f"{name} must be the pair {letters}, got {reprlib.repr(value)}.")
     return value[0], value[1]
 
 
 def _read_classes(labels: Any, source: Geometry, target: Geometry) -> tuple[np.ndarray, np.ndarray]:
-    ys, yt = _read_two("labels", labels, "(ys, yt)")
+    ys, yt = read_two("labels", labels, "(ys, yt)")
     sides = [
         read_labels(name, by_name(name, y, side.names, len(side)), len(side), side.names)
         for name, y, side in (("labels[0]", ys, source), ("labels[1]", yt, target))
@@ -153,7 +156,7 @@ def _read_classes(labels: Any, source: Geometry, target: Geometry) -> tuple[np.n
 
 def _read_common(common: Any, source: Geometry, target: Geometry) -> tuple[Array, Array]:
     """Two tables in float64 with the same columns, and NaN where a value is missing."""
-    (Fs, ours), (Ft, theirs) = map(_with_header, _read_two("common", common, "(Fs, Ft)"))
+    (Fs, ours), (Ft, theirs) = map(_with_header, read_two("common", common, "(Fs, Ft)"))
     if shared := _shared_columns(ours, theirs):
         Fs, Ft = (_columns_of(F, places) for F, places in zip((Fs, Ft), shared, strict=True))
     Fs, Ft = _read_features("common[0]", Fs, source), _read_features("common[1]", Ft, target)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -43,6 +43,9 @@ class Run(NamedTuple):
     plan: RoundPlan
 
 
+Refine: TypeAlias = Callable[["Score", Start], Run]
+
+
 @dataclass(frozen=True)
 class Findings:
     """What a `Matching` is made of. The plan is between the nodes."""
@@ -50,6 +53,7 @@ class Findings:
     plan: scipy.sparse.csr_array
     sides: tuple[Side, Side]
     maps: Any = None
+    mirrors: bool = False  # whether a surface is matched to its mirror image
 
     def doubted(self, belief: float, pairs: np.ndarray) -> "Findings":
         """Where the partners beside the given `pairs` are real only with this probability."""
@@ -84,7 +88,7 @@ class Score(ABC):
         """Refuse what is too large, before any work."""
 
     @staticmethod
-    def applies(source: Any, target: Any) -> bool:
+    def applies(source: Any, target: Any, evidence: Evidence) -> bool:
         return True
 
     def exact(self) -> Findings | None:
@@ -98,6 +102,10 @@ class Score(ABC):
     @abstractmethod
     def resume(self, run: Run) -> Start:
         """The last rounds, from the best run. That may have had other evidence."""
+
+    def finish(self, run: Run, refine: Refine) -> Run:
+        """Where those lead. A score may hand its partners on to a finer one."""
+        return refine(self, self.resume(run))
 
     def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
         """For some nodes of a side, the log probability that each of the other's is the partner.

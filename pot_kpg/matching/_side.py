@@ -48,6 +48,12 @@ class Side(Stored):
     def counts(self) -> np.ndarray:
         return np.bincount(self.node_of, minlength=len(self.weights))
 
+    def mean(self, values: np.ndarray) -> float:
+        """Of a value for each node: over the items, or over a surface's area."""
+        if self.own_item is None:
+            return float(values[self.node_of].mean())
+        return float(np.average(values, weights=self.weights.astype(float)))
+
     def members(self) -> scipy.sparse.csr_array:
         """Each item's share of its node, with a row for each node."""
         shape = len(self.weights), len(self)

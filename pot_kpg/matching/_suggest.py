@@ -10,7 +10,7 @@ _NEAR = 0.3  # what is left of a node's doubt once a neighbour is known
 def suggestions(side: Side, confidence: np.ndarray, known: np.ndarray, count: int) -> np.ndarray:
     """An item's doubt times that of its neighbours, with each choice easing the doubt around it."""
     nodes, first = np.unique(side.node_of, return_index=True)
-    free = np.ones(len(side.weights), bool)
+    free = side.counts > 0
     free[side.node_of[known]] = False
     if count > free.sum():
         raise ValueError(f"n={count} is more than the {free.sum()} distinct items without a pair.")
@@ -21,4 +21,4 @@ def suggestions(side: Side, confidence: np.ndarray, known: np.ndarray, count: in
         chosen.append(int(np.where(free, doubt * (links @ doubt), -1).argmax()))
         free[chosen[-1]], doubt[chosen[-1]] = False, 0
         doubt[links[[chosen[-1]]].indices] *= _NEAR
-    return first[chosen]
+    return first[np.searchsorted(nodes, chosen)]

@@ -36,11 +36,13 @@ class Attributes:
     def log_odds(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         """Of a list of pairs, or of a column of rows against a vector of columns."""
         total = np.zeros(np.broadcast_shapes(i.shape, j.shape), np.float32)
-        if self._classes:
-            total += class_odds(self._classes, i, j)
+        total += self.class_odds(i, j)
         if self.common:
             total += self.common.log_odds(i, j)
         return total
+
+    def class_odds(self, i: np.ndarray, j: np.ndarray) -> Any:
+        return class_odds(self._classes, i, j) if self._classes else 0
 
     def add_to(
         self, cost: Any, rows: np.ndarray, columns: np.ndarray, fit: Fit, last: RoundPlan | None

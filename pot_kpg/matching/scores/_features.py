@@ -12,6 +12,7 @@ from ...base._entries import entries, with_values
 from ...costs._sparse import SparseCost
 from ...geometry._points import Points
 from ...geometry._scaling import unit_rows
+from .._evidence import Evidence
 from .._score import Run, Stage, Start
 from .._transport import Fit, RoundPlan, transport
 from ._canonical import canonical_distance
@@ -31,7 +32,7 @@ class FeatureScore(PartnerScore):
     overfits = True
 
     @staticmethod
-    def applies(source: Points, target: Points) -> bool:
+    def applies(source: Points, target: Points, evidence: Evidence) -> bool:
         return min(len(source.counts), len(target.counts)) > NEIGHBOURS // 4
 
     def starts(self) -> Iterator[Start]:

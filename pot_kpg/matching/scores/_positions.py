@@ -4,7 +4,7 @@ The warp is a similarity plus a Gaussian process. It predicts each partner's pos
 variance, from all pairs but the item's own. The odds are that density over the target's own.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from ...base._entries import entries
 from ...base._indices import spread
 from ...costs._sparse import SparseCost
 from ...geometry._points import Points
-from .._evidence import TRUSTED
+from .._evidence import TRUSTED, Evidence
 from .._score import Run, Stage, Start
 from .._transport import Fit, RoundPlan, prior_log_odds
 from ._odds import NEIGHBOURS
@@ -32,14 +32,14 @@ _DRAWS = 200  # of a few pairs, so that some draw holds no wrong one
 _MOST_FITTED = 5000  # pairs: more add time, and no precision
 
 
-class _Warp(NamedTuple):
+class Prediction(NamedTuple):
     means: np.ndarray
     variances: np.ndarray  # of each coordinate
 
 
 class PositionScore(PartnerScore):
     @staticmethod
-    def applies(source: Points, target: Points) -> bool:
+    def applies(source: Points, target: Points, evidence: Evidence) -> bool:
         return all(
             side.components.axes.shape[1] <= 3 < len(side.counts) for side in (source, target)
         )
@@ -47,7 +47,10 @@ class PositionScore(PartnerScore):
     def starts(self) -> Iterator[Start]:
         pairs = self.evidence.pairs
         if len(pairs) > self._tables[0].shape[1]:
-            yield Start(self._fit(self._warp(self._consensus(pairs)), None), self._stages)
+            yield self.from_pairs(self._consensus(pairs))
+
+    def from_pairs(self, pairs: np.ndarray) -> Start:
+        return Start(self._fit(self._warp(pairs), None), self._stages)
 
     def resume(self, run: Run) -> Start:
         return Start(self._fit(run.fit.state, run.plan), self._stages)
@@ -72,14 +75,11 @@ class PositionScore(PartnerScore):
         scale = mass @ (errors * (_TAILS + d) / (_TAILS + errors)) / (d * mass.sum() + 1e-30)
         return self._fit(warp._replace(variances=warp.variances * max(scale, 0.5)), plan)
 
-    def _fit(self, warp: _Warp, plan: RoundPlan | None) -> Fit:
+    def _fit(self, warp: Prediction, plan: RoundPlan | None) -> Fit:
         """The merit is the number of partners that the last plan expects to be right."""
         (X, Y), (m, n) = self._tables, (counts.sum() for counts in self.counts)
-        forth = self._tree.query(warp.means, range(1, min(NEIGHBOURS, len(Y)) + 1))[1]
-        back = KDTree(warp.means).query(Y, range(1, 4))[1]
-        listed = [np.arange(len(X))[:, None] * len(Y) + forth, back.T * len(Y) + np.arange(len(Y))]
-        keys = np.unique(np.concatenate([*listed, self.evidence.pairs @ [len(Y), 1]], axis=None))
-        (i, j), mass = np.divmod(keys, len(Y)), plan.matrix().data if plan else np.zeros(0)
+        i, j = nearest_pairs((warp.means, Y), (NEIGHBOURS, 3), self.evidence.pairs)
+        mass = plan.matrix().data if plan else np.zeros(0)
         prior = prior_log_odds(float(mass.sum()) if plan else min(m, n) / 2, m, n)
         if plan:
             prior += self._locally(0, plan.marginals[0])[i] + self._locally(1, plan.marginals[1])[j]
@@ -96,14 +96,14 @@ class PositionScore(PartnerScore):
         odds = np.log(np.sqrt(chances) / (1 - chances))
         return odds[:-1] - odds[-1]
 
-    def _log_ratios(self, warp: _Warp, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+    def _log_ratios(self, warp: Prediction, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         """Student's t about the prediction, against the density of the target's own points."""
         d = warp.means.shape[1]
         volume = d / 2 * np.log(_TAILS * np.pi * warp.variances[i])
         peak = gammaln((_TAILS + d) / 2) - gammaln(_TAILS / 2) - volume - self._log_density[j]
         return peak - (_TAILS + d) / 2 * np.log1p(self._errors(warp, i, j) / _TAILS)
 
-    def _errors(self, warp: _Warp, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+    def _errors(self, warp: Prediction, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         return ((warp.means[i] - self._tables[1][j]) ** 2).sum(-1) / warp.variances[i]
 
     def _consensus(self, pairs: np.ndarray) -> np.ndarray:
@@ -112,15 +112,15 @@ class PositionScore(PartnerScore):
         (X, Y), count = self._tables, self._tables[0].shape[1] + 1
         x, y = X[pairs[:, 0]], Y[pairs[:, 1]]
         draws = (self.rng.choice(len(pairs), count, replace=False) for _ in range(_DRAWS))
-        misses = np.array([np.linalg.norm(_similarity(x[k], y[k], x) - y, axis=1) for k in draws])
+        misses = np.array([np.linalg.norm(similarity(x[k], y[k], x) - y, axis=1) for k in draws])
         typical = np.sort(misses)[:, min((len(pairs) + count) // 2, len(pairs) - 1)]
         return pairs[misses[typical.argmin()] <= 3 * typical.min() + 1e-9]
 
-    def _warp(self, pairs: np.ndarray) -> _Warp:
+    def _warp(self, pairs: np.ndarray) -> Prediction:
         """With the width and the noise that make the pairs likeliest."""
         pairs = pairs[np.unique(pairs[:, 0], return_index=True)[1]]
         (X, Y), (i, j) = self._tables, pairs[spread(len(pairs), _MOST_FITTED)].T
-        moved = _similarity(X[i], Y[j], X)
+        moved = similarity(X[i], Y[j], X)
         rest, fits = Y[j] - moved[i], []
         for basis in self._bases:
             U, s, Vt = np.linalg.svd(basis[i], full_matrices=False)
@@ -140,12 +140,17 @@ class PositionScore(PartnerScore):
         means[i] = Y[j] - (Y[j] - means[i]) / left[:, None]
         variances = unknown + noise
         variances[i] = noise / left
-        return _Warp(means, scale * variances + 1e-24)
+        return Prediction(means, scale * variances + 1e-24)
 
     @cached_property
     def _tables(self) -> list[np.ndarray]:
         width = max(side.axes.shape[1] for side in self.sides)
         return [np.pad(s.positions, ((0, 0), (0, width - s.axes.shape[1]))) for s in self.sides]
+
+    @cached_property
+    def _inputs(self) -> np.ndarray:
+        """Of the process."""
+        return self.sides[0].nodes
 
     @cached_property
     def _tree(self) -> KDTree:
@@ -166,7 +171,7 @@ class PositionScore(PartnerScore):
     @cached_property
     def _bases(self) -> list[np.ndarray]:
         """For each width, features whose products are an affine kernel plus a Gaussian one."""
-        X = self.sides[0].nodes / np.sqrt(self.sides[0].nodes.var(0).sum())
+        X = self._inputs / np.sqrt(self._inputs.var(0).sum())
         centres, bases = X[np.argsort(self.source.sweep)[spread(len(X), _CENTRES)]], []
         for width in _WIDTHS:
             values, V = np.linalg.eigh(np.exp(-cdist(centres, centres, "sqeuclidean") / width))
@@ -176,8 +181,21 @@ class PositionScore(PartnerScore):
         return bases
 
 
-def _similarity(x: np.ndarray, y: np.ndarray, X: np.ndarray) -> np.ndarray:
+def similarity(x: np.ndarray, y: np.ndarray, X: np.ndarray) -> np.ndarray:
     """X under the rotation or reflection, scaling and shift that take x nearest to y."""
     a, b = x - x.mean(0), y - y.mean(0)
     turn, size = orthogonal_procrustes(a, b, check_finite=False)
     return (X - x.mean(0)) @ turn * (size / ((a * a).sum() + 1e-300)) + y.mean(0)
+
+
+def nearest_pairs(
+    places: Sequence[np.ndarray], counts: tuple[int, int], given: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each node of both sides with some of its nearest on the other, and the given pairs."""
+    m, n = map(len, places)
+    forth, back = (
+        KDTree(places[1 - s]).query(places[s], range(1, min(counts[s], (n, m)[s]) + 1))[1]
+        for s in (0, 1)
+    )
+    keys = np.arange(m)[:, None] * n + forth, back * n + np.arange(n)[:, None], given @ [n, 1]
+    return np.divmod(np.unique(np.concatenate(keys, axis=None)), n)
