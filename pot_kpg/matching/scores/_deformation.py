@@ -85,6 +85,11 @@ class Deformation:
         squares = (((self.images[i] - self.images[j]) / scale - wanted) ** 2).sum(1)
         return self._sums @ squares / (self._sums @ (self._sides**2).sum(1) + 1e-300)
 
+    def bends(self) -> np.ndarray:
+        """For each node, the mean squared difference between its turn and its neighbours'."""
+        i, j = self.sample.neighbours
+        return self._sums @ ((self.turns[i] - self.turns[j]) ** 2).sum((1, 2)) / self._sums.sum(1)
+
     @cached_property
     def _sides(self) -> np.ndarray:
         i, j = self.sample.neighbours

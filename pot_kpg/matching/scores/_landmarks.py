@@ -31,7 +31,7 @@ class Landmarks:
     sides: tuple[SurfaceNodes, SurfaceNodes]
     sets: list[tuple[np.ndarray, np.ndarray]]
     mistaken: tuple[np.ndarray, ...] = ()  # the source's sets, where the evidence must be wrong
-    mistakes: int = 0  # that it takes
+    exchanged: bool = False  # whether two of those have traded places, or all are left out
 
     @classmethod
     def of(cls, sides: tuple[SurfaceNodes, SurfaceNodes], evidence: Evidence) -> "Landmarks":
@@ -106,7 +106,7 @@ class Landmarks:
                     break
                 kept = np.delete(kept, worst)
             if astray := tuple(self.sets[k][0] for k in np.setdiff1d(np.arange(count), kept)):
-                yield Landmarks(self.sides, [self.sets[k] for k in kept], astray, len(astray))
+                yield Landmarks(self.sides, [self.sets[k] for k in kept], astray)
         # Distances cannot tell left from right, so an exchange is tried if it fits them as well.
         exchanges = []
         for p, q in combinations(range(count), 2):
@@ -118,4 +118,4 @@ class Landmarks:
         for _, order in sorted(exchanges, key=lambda exchange: exchange[0])[:_EXCHANGES]:
             sets = [(self.sets[k][0], self.sets[other][1]) for k, other in enumerate(order)]
             exchanged = tuple(sets[k][0] for k in np.flatnonzero(order != np.arange(count)))
-            yield Landmarks(self.sides, sets, exchanged, 1)
+            yield Landmarks(self.sides, sets, exchanged, True)

@@ -26,6 +26,7 @@ _STIFFNESS = 6  # over the variance of a position: more keeps a limb's length, a
 _UNMATCHED = 8  # nats, that a node pays for having no partner
 _RIM = 0.02  # of its pull, that a node keeps there, since a small scan may be all boundary
 _SLACK = 1.4  # times its area, that a node may receive
+_EXACT = 0.005  # the misfit that two samples of one surface leave
 _FACING = 0.02  # the distance that a unit between two normals is worth, once all has settled
 
 
@@ -93,6 +94,15 @@ class Registration:
         facing = unit_rows((plan @ self.landmarks.sides[1].facing)[nodes])
         tilts = ((self.placed(nodes)[1] - facing) ** 2).sum(1)
         return float(np.average(self.deformation.strains() + tilts / 10, weights=self._sent(plan)))
+
+    def merit(self, plan: RoundPlan) -> float:
+        """It rises with the shared area, and falls with the misfit and with the signs of a twist."""
+        sent, nodes = self._sent(plan), self.deformation.sample.nodes
+        ours, theirs = self.landmarks.handedness
+        hands = ours[nodes] * (-1 if self.reverses else 1) - (plan @ theirs)[nodes] / sent[:, None]
+        twists = self.deformation.bends(), (hands**2).sum(1) / max(hands.shape[1], 1)
+        bend, hand = (np.average(twist, weights=sent) + _EXACT for twist in twists)
+        return float(np.sqrt(sent.sum() / bend / np.sqrt(hand)) / (self.misfit(plan) + _EXACT))
 
     def placed(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The images of some of the source's nodes, and their normals."""

@@ -23,7 +23,8 @@ from ._vertices import VertexScore
 
 _FINE = 900  # nodes of the last sample, to the unit of area
 _ROUNDS, _RESUMED = 12, 0.4  # and the progress at which the last ones start
-_DOUBT = 1.3  # how much better a reading must fit for each mistake; a mirror image counts as two
+_DOUBT = 1.3  # how much better a reading must fit, if it exchanges two landmarks or mirrors
+_HELD = 4  # the power of the landmarks' number in the merit: with fewer, any shape fits better
 _WHOLE = 0.95  # of each side's area: with less in common, their modes differ
 _DOUBT_AREA = 0.08  # within which a partner lies, over the misfit
 
@@ -80,11 +81,9 @@ class SurfaceScore(Score):
         return surface_findings(self, plan, confidence, shared, state.deformation.mirrors)
 
     def _refit(self, first: float, last: Fit, plan: RoundPlan, step: int) -> Fit:
-        """The merit rises with the shared area, but less than it falls with the misfit."""
         state, marks = last.state, last.state.landmarks
         fit = state.drawn_by(plan, first + (1 - first) * (step + 1) / _ROUNDS).fit()
         if step < _ROUNDS - 1:
             return fit
-        merit = np.sqrt(plan.marginals[0].sum()) / (state.misfit(plan) + 1e-3)
-        doubts = marks.mistakes + 2 * state.deformation.mirrors + (state.sign < 0)
-        return replace(fit, merit=merit * _DOUBT ** (len(marks) - doubts))
+        doubts = marks.exchanged + state.deformation.mirrors + (state.sign < 0) / 2
+        return replace(fit, merit=state.merit(plan) * len(marks) ** _HELD / _DOUBT**doubts)
