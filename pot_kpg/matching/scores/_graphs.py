@@ -134,30 +134,34 @@ class GraphScore(Score):
     def findings(self, run: Run) -> Findings:
         plan, _, chains, _ = self._in_the_end(run)
         chances, i, j = entries(plan)
-        ranking = self._ranking(plan)
+        ranking, bound = self._second_opinion(plan)
         # Belief propagation tips alike branches one way, so their symmetry is counted afterwards.
         orbits = []
         for network, colours in zip((self.source, self.target), self._colours(), strict=True):
             classes = Refinement([network.coloured], self.rng).stable(colours)
             orbits.append(np.bincount(classes)[classes])
         right = np.minimum(chances, 1 / np.maximum(orbits[0][i], orbits[1][j]))
-        right = with_values(plan, np.minimum(right, 1 - guessed(chains, i, j) / 2))
+        right = with_values(plan, np.minimum(right, 1 - guessed(chains, i, j) / 2).clip(0, bound))
         (m, n), firsts = self._shape, [np.ravel(ranking.argmax(axis)) for axis in (1, 0)]
         best = values_at(right, np.arange(m), firsts[0]), values_at(right, firsts[1], np.arange(n))
         return Findings(ranking, self._sides(plan, best))
 
-    def _ranking(self, plan: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
-        """The plan, mixed with the mean field's from it. Where little is sure, short lists miss
-        much that a soft plan on all pairs keeps, so that runs for longer and has more say. It
-        overrules no sure pair.
+    def _second_opinion(self, plan: scipy.sparse.csr_array) -> tuple[scipy.sparse.csr_array, Any]:
+        """The plan, mixed with the mean field's from it, and a bound on each pair's confidence.
+
+        Where little is sure, short lists miss rivals that a soft plan on all pairs keeps, so that
+        runs for longer and has more say.
         """
         found = self._found(plan)
         sure, unsure = found[found > SURE].sum() + 1, found[found <= SURE].sum() + 1
         say = unsure / (unsure + (1 - SURE) * sure)
         polish = Stage(self._mean_field, round(2 * _ROUNDS * say) * self._dense)
         guesses = refine(self, Start(self._rough(plan), [polish]), lambda line: None).plan
-        offered = plan * (plan > SURE) + SURE * guesses.largest_entries(MOST_CANDIDATES)
-        return (1 - say) * plan + say * offered
+        guesses = guesses.largest_entries(MOST_CANDIDATES)
+        # A soft plan has no doubt of a pair that holds half of a node's mass.
+        agreed = np.minimum(2 * values_at(guesses, *entries(plan)[1:]), 1) if self._dense else 1
+        offered = plan * (plan > SURE) + SURE * guesses
+        return (1 - say) * plan + say * offered, 1 - say + say * agreed
 
     def _found(self, plan: scipy.sparse.csr_array) -> np.ndarray:
         """The probabilities of the pairs that were not given."""
