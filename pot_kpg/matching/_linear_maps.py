@@ -36,7 +36,8 @@ def fit_linear(
         ranks.append([_log_ranks(X[held[:, 0]] @ W + b, Y[held[:, 1]], rivals) for W, b in maps])
         tests.append((held, maps))
     best = 0
-    if tests:
+    # Fewer pairs than axes have shaped the soft plan, and would favour the form that overfits it.
+    if tests and len(pairs) > min(X.shape[1], Y.shape[1]):
         losses = np.hstack(ranks)
         # A form must beat the first by two standard errors.
         gains = losses - losses[0]

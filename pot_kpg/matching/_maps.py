@@ -14,9 +14,11 @@ from ..base._stored import Stored
 from ..costs._candidates import cheapest
 from ..costs._factored import FactoredCost
 from ..geometry._components import Components
+from ..geometry._scaling import unit_rows
 from ._linear_maps import fit_linear
 
 _NEIGHBOURS = 10  # whose residuals a row shares
+_SHARPNESS = 3  # the power by which a fitted row's own residual fades with the distance
 _ENDS = 20_000  # pairs, to which a rigid motion is fitted
 _SAMPLE = 500  # rows, that show how far residuals carry
 
@@ -27,6 +29,8 @@ class FeatureMap(Stored):
     `pairs` are the nodes that are surely partners, and `plan` is soft. `images` may say where all
     source nodes go. Otherwise only the sure ones have residuals of their own.
     """
+
+    _sharpness = 1  # of a map in format 2
 
     def __init__(
         self,
@@ -45,24 +49,31 @@ class FeatureMap(Stored):
         if images is None:
             known, images = pairs[:, 0], target.nodes[pairs[:, 1]]
         residuals = images - X[known] @ self._linear - self._offset
-        self._carry = _carry(X[known], residuals)
+        self._carry, self._sharpness = _carry(X[known], residuals), _SHARPNESS
+        held, straight, bent = np.zeros(0, np.intp), *np.zeros((2, 0, images.shape[1]))
+        for (i, j), (linear, offset) in ((fold.T, fitted) for fold, fitted in tests):
+            others, found = ~np.isin(known, i), X[i] @ linear + offset
+            held, straight = np.r_[held, j], np.r_[straight, found]
+            if self._carry and others.any():
+                rest = images[others] - X[known[others]] @ linear - offset
+                found = found + self._carry * (_shepard(X[i], X[known[others]])[0] @ rest)
+            bent = np.r_[bent, found]
+        if self._carry and len(held):
+            # They may bring an image nearer, and still nearer to its neighbours' partners.
+            Y = unit_rows(target.nodes)
+            with_it, without = (
+                cheapest(FactoredCost(-Z, Y), 1)[0][:, 0] == held for Z in (bent, straight)
+            )
+            self._carry *= bool(without.sum() - with_it.sum() <= np.sqrt(np.sum(with_it != without)))
         self._residuals = np.zeros((len(X), images.shape[1]), np.float32)
         if len(known) < len(X) and self._carry:
             self._residuals[:] = self._carry * (_shepard(X, X[known])[0] @ residuals)
         self._residuals[known] = residuals
-        errors = total = 0.0
-        for held, (linear, offset) in tests:
-            others, (i, j) = ~np.isin(known, held[:, 0]), held.T
-            found, fitted = X[i] @ linear + offset, X[known[others]]
-            if self._carry and others.any():
-                rest = images[others] - fitted @ linear - offset
-                found += self._carry * (_shepard(X[i], fitted)[0] @ rest)
-            wanted, unit = (
-                to_host("target", target.rows[target.first_rows[j]]),
-                abs(target.axes).max(),
-            )
-            errors += (((target.restore(found) - wanted) * unit) ** 2).sum()
-            total += (((target.centre - wanted) * unit) ** 2).sum()
+        wanted = to_host("target", target.rows[target.first_rows[held]])
+        errors, total = (
+            (((guess - wanted) * abs(target.axes).max()) ** 2).sum()
+            for guess in (target.restore(bent if self._carry else straight), target.centre)
+        )
         self.score = float(1 - errors / total) if total else np.nan
 
     def images(self, X: Array) -> np.ndarray:
@@ -106,7 +117,7 @@ class FeatureMap(Stored):
     def _images(self, Z: np.ndarray) -> np.ndarray:
         weights, nearness = _shepard(Z, self._source.nodes)
         # A fitted row has its own residual. Elsewhere they count as far as neighbours share them.
-        shares = nearness + (1 - nearness) * self._carry
+        shares = self._carry + (1 - self._carry) * nearness**self._sharpness
         return Z @ self._linear + self._offset + shares[:, None] * (weights @ self._residuals)
 
 
