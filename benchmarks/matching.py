@@ -109,11 +109,6 @@ def knowledge(folder):
             )
 
 
-def meshes(folder):
-    drawn = draws(tasks.shapes, folder, tasks.SHAPES, 1)
-    compare("meshes, geodesic error", drawn, [match, peers.zoomout], Task.geodesic_error, 2)
-
-
 def pair_counts(folder):
     for count in PAIR_COUNTS:
         drawn = draws(tasks.embeddings, folder, tasks.ENCODERS[2:3], 3, count)
@@ -139,5 +134,5 @@ def _print_peak():
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "The match is not reliable")
-    every = [embeddings, new_rows, cells, small_graphs, ranked_graphs, knowledge, meshes]
+    every = [embeddings, new_rows, cells, small_graphs, ranked_graphs, knowledge]
     run_on_folder([*every, pair_counts, large_graph, vocabulary], __doc__)

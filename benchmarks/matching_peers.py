@@ -7,15 +7,12 @@ import numpy as np
 import ot
 import scipy.optimize
 import scipy.sparse
-from matching_tasks import edge_lengths
-from scipy.sparse.csgraph import dijkstra, shortest_path
-from scipy.sparse.linalg import eigsh
+from scipy.sparse.csgraph import shortest_path
 from sklearn.linear_model import RidgeCV
 from sklearn.metrics import pairwise_distances, pairwise_distances_argmin
 from sklearn.preprocessing import normalize
 
 FEW_MATCHED = 2500  # below this many pairs, percolation also spreads from pairs with one mark
-ZOOMOUT_RANKS = range(10, 101, 5)
 GW_SHARE = 0.5  # of the fused objective; the pairs have the rest
 
 
@@ -92,35 +89,6 @@ def _clear_winners(marks):
         is_best = marks.data == marks.max(axis).toarray().ravel()[nodes]
         wins &= is_best & (np.bincount(nodes, is_best)[nodes] == 1)
     return np.column_stack([marks.row[wins], marks.col[wins]])
-
-
-def zoomout(task):
-    """ZoomOut (Melzi et al., 2019), from the nearest neighbours by distances to the keypoints."""
-    guides = []
-    for mesh, keypoints in zip((task.source, task.target), task.K.T, strict=True):
-        distances = dijkstra(edge_lengths(*mesh), False, keypoints).T
-        guides.append(distances / distances.mean(0))
-    partner = pairwise_distances_argmin(*guides)
-    (source, mass), (target, _) = _modes(*task.source), _modes(*task.target)
-    for rank in ZOOMOUT_RANKS:
-        functional_map = (source[:, :rank].T * mass) @ target[partner, :rank]
-        partner = pairwise_distances_argmin(source[:, :rank], target[:, :rank] @ functional_map.T)
-    return partner
-
-
-def _modes(V, F):
-    """The eigenfunctions of the cotangent Laplacian at unit area, and each vertex's area."""
-    corners = V.astype(float)[F]
-    to_next, to_previous = (np.roll(corners, shift, axis=1) - corners for shift in (-1, 1))
-    double_areas = np.linalg.norm(np.cross(to_next, to_previous), axis=2)
-    cotangents = (to_next * to_previous).sum(2) / double_areas
-    opposite = tuple(np.roll(F, shift, axis=1).ravel() for shift in (-1, 1))
-    weights = scipy.sparse.csr_array((cotangents.ravel() / 2, opposite), (len(V), len(V)))
-    laplacian = scipy.sparse.csgraph.laplacian(weights + weights.T)
-    mass = np.bincount(F.ravel(), double_areas.ravel(), len(V)) / double_areas.sum()
-    options = {"sigma": -0.01, "v0": np.random.default_rng(0).normal(size=len(V))}
-    values, modes = eigsh(laplacian, ZOOMOUT_RANKS[-1], scipy.sparse.diags_array(mass), **options)
-    return modes[:, values.argsort()], mass
 
 
 def gromov(task):

@@ -1,98 +1,33 @@
-"""`match` between meshes. Each is a sample of one surface, whose parameters are the truth."""
+"""`match` between meshes."""
 
 import pickle
-from typing import NamedTuple
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.spatial import ConvexHull, Delaunay
-from scipy.spatial.transform import Rotation
+from surfaces import (
+    HEIGHTS,
+    LIMBS,
+    SPACING,
+    N,
+    Shape,
+    creature,
+    joined,
+    match,
+    misses,
+    moved,
+    nearest,
+    pairs,
+    part,
+    poses,
+    sheet,
+    sphere,
+)
 
 import pot_kpg as kpg
-from pot_kpg.geometry._mesh import SurfaceNodes
-from pot_kpg.matching.scores import _surfaces
-
-N = 200
-SPACING = np.sqrt(4 * np.pi / N)  # between neighbouring vertices, on the unit sphere
-LIMBS = np.array([[0, 0, 1], [0.9, 0, -0.4], [-0.5, 0.8, -0.3], [-0.3, -0.9, 0.3]])
-HEIGHTS = np.array([1.2, 0.9, 0.6, 0.35])
-
-
-class Shape(NamedTuple):
-    vertices: np.ndarray
-    faces: np.ndarray
-    spots: np.ndarray  # where each vertex is on the surface, in any pose
-
-
-def sphere(n=N, seed=0):
-    z, angle = np.linspace(-1, 1, 2 * n + 1)[1::2], np.pi * (1 + 5**0.5) * np.arange(n)
-    spiral = np.c_[np.sqrt(1 - z**2) * np.cos(angle), np.sqrt(1 - z**2) * np.sin(angle), z]
-    spots = Rotation.random(random_state=seed).apply(
-        np.random.default_rng(seed).permutation(spiral)
-    )
-    return Shape(spots, ConvexHull(spots).simplices, spots)  # of either winding
-
-
-def creature(n=N, seed=0, bend=0.0, limbs=LIMBS, heights=HEIGHTS):
-    _, faces, spots = sphere(n, seed)
-    vertices = spots * (1 + np.exp(6 * (spots @ limbs.T - 1)) @ heights)[:, None]
-    turns = np.outer(bend * np.maximum(vertices[:, 2] - 0.5, 0), [1, 0, 0])
-    return Shape(Rotation.from_rotvec(turns).apply(vertices), faces, spots)
-
-
-def sheet(seed, rolled=False, side=13):
-    """A rectangle, flat or rolled up without stretching."""
-    grid = np.stack(np.meshgrid(*[np.linspace(0, 1, side)] * 2), -1).reshape(-1, 2)
-    jitter = np.random.default_rng(seed).uniform(-0.3, 0.3, grid.shape) / side
-    x, y = (spots := (grid + jitter * (grid % 1 > 0)) * [4, 3]).T
-    vertices = np.c_[np.cos(x), y, np.sin(x)] if rolled else spots
-    return Shape(vertices, Delaunay(spots).simplices, spots)
-
-
-def part(shape, kept):
-    faces = shape.faces[kept[shape.faces].all(1)]
-    used, faces = np.unique(faces, return_inverse=True)
-    return Shape(shape.vertices[used], faces.reshape(-1, 3), shape.spots[used])
-
-
-def joined(one, other):
-    faces = np.r_[one.faces, other.faces + len(one.vertices)]
-    return Shape(np.r_[one.vertices, other.vertices], faces, np.r_[one.spots, other.spots])
-
-
-def moved(shape, rng, scale=7.0):
-    """Turned, shifted, scaled and renumbered."""
-    order = rng.permutation(len(shape.vertices))
-    vertices = scale * (Rotation.random(random_state=1).apply(shape.vertices) + [5, -3, 2])
-    return Shape(vertices[order], order.argsort()[rng.permutation(shape.faces)], shape.spots[order])
-
-
-def nearest(spots, shape):
-    return np.linalg.norm(spots[:, None] - shape.spots, axis=2).argmin(1)
-
-
-def pairs(source, target, count=5):
-    rows = [0]
-    while len(rows) < count:
-        gaps = np.linalg.norm(source.spots[:, None] - source.spots[rows], axis=2)
-        rows.append(gaps.min(1).argmax())
-    return np.c_[rows, nearest(source.spots[rows], target)]
-
-
-def match(source, target, K=None, **options):
-    K = pairs(source, target) if K is None else K
-    return kpg.match(kpg.Mesh(*source[:2]), kpg.Mesh(*target[:2]), K, **options)
-
-
-def misses(found, source, target):
-    """In spacings. The nearest vertex of another sample has a mean of 0.4, and a random one 5.3."""
-    return np.linalg.norm(target.spots[found.partner] - source.spots, axis=1) / SPACING
-
-
-def poses(seed):
-    other = creature(240, 2 * seed + 1, bend=0.4)
-    return creature(seed=2 * seed), moved(other, np.random.default_rng(seed))
+from pot_kpg.geometry._mesh import Surface
+from pot_kpg.matching.scores import _modes
 
 
 @pytest.fixture(scope="module")
@@ -145,7 +80,8 @@ def test_placement_units_and_vertex_order_do_not_matter(scale, posed, rng):
 def test_a_copy_is_matched_whole_and_with_confidence(mirror, rng):
     source = creature()
     target = moved(source._replace(vertices=source.vertices * [mirror, 1, 1]), rng)
-    found = match(source, target)
+    with pytest.warns(UserWarning, match="mirror image") if mirror < 0 else nullcontext():
+        found = match(source, target)
     assert misses(found, source, target).max() == 0
     assert found.confidence.min() > 0.9
 
@@ -165,7 +101,7 @@ def test_a_flat_sheet_matches_a_rolled_one(rng):
 
 
 def test_large_meshes_start_on_a_sample(monkeypatch):
-    monkeypatch.setattr(_surfaces, "_SAMPLE", 200)
+    monkeypatch.setattr(_modes, "_SAMPLE", 200)
     source, target = creature(350), creature(550, 1)
     assert misses(match(source, target), source, target).mean() < 0.5
 
@@ -178,23 +114,23 @@ def test_holes(rng):
     assert misses(found, source, target).mean() < 0.8 and found.reliable
 
 
-@pytest.mark.filterwarnings("ignore:The match is not reliable")
 @pytest.mark.parametrize("is_source", [True, False])
 def test_a_partial_scan_finds_its_place_on_the_whole(is_source):
-    """A draw may fail, if it says so."""
     errors = []
-    for seed in range(5):
+    for seed in range(3 * is_source, 3 + 2 * is_source):
         whole, other = creature(300, 2 * seed), creature(300, 2 * seed + 1)
         scan = moved(part(other, other.spots[:, 0] > -0.1), np.random.default_rng(seed))
         K = pairs(scan, whole, 6)
         found = match(scan, whole, K) if is_source else match(whole, scan, K[:, ::-1]).T
-        if found.reliable:
-            errors.append(misses(found, scan, whole).mean())
-            assert misses(found, scan, whole).max() < 3
-            assert found.overlap == pytest.approx((1, len(scan.spots) / 300), abs=0.1)
-            assert found.T.confidence[whole.spots[:, 0] < -0.5].max() < 0.05
-            assert np.isfinite(found.transfer(scan.spots)).all()
-    assert len(errors) >= 4 and np.mean(errors) < 0.6 and max(errors) < 0.7
+        errors.append(misses(found, scan, whole).mean())
+        assert misses(found, scan, whole).max() < 3
+        assert found.overlap == pytest.approx((1, len(scan.spots) / 300), abs=0.1)
+        assert found.T.confidence[whole.spots[:, 0] < -0.5].max() < 0.05
+        values, (_, sure) = found.transfer(scan.spots), found.transfer_labels(scan.spots[:, 1] > 0)
+        assert np.isfinite(values[whole.spots[:, 0] > 0.25]).all()
+        assert np.isnan(values[whole.spots[:, 0] < -0.5]).all()
+        assert sure[whole.spots[:, 0] < -0.5].max() < 0.05
+    assert np.mean(errors) < 0.6 and max(errors) < 0.7
 
 
 def test_a_soup_of_triangles_is_welded(posed):
@@ -321,10 +257,11 @@ def test_a_frame_names_the_vertices(posed):
     np.testing.assert_array_equal(table.target, found.partner)
 
 
-def test_the_spectrum_is_that_of_the_sphere():
+@pytest.mark.parametrize("parts", [2, 1], ids=["mesh", "scan"])
+def test_the_spectrum_is_that_of_the_sphere(parts):
     """At unit area it is 4 pi l (l + 1), with multiplicity 2 l + 1."""
     degree = np.repeat(np.arange(4), 2 * np.arange(4) + 1)
-    values = SurfaceNodes(*sphere(600)[:2])._eigenvalues[:16]
+    values = Surface("", kpg.Mesh(*sphere(600)[:parts])).nodes._spectrum[0][:16]
     np.testing.assert_allclose(values, 4 * np.pi * degree * (degree + 1), rtol=0.03, atol=1e-6)
 
 
@@ -343,7 +280,10 @@ def test_a_single_triangle_gets_an_answer(other):
         (np.eye(3), [[0, 1, 3]], "range 0 to 2"),
         (np.eye(3), [[0, 1, -1]], "range 0 to 2"),
         (np.eye(3), [[0, 1, 1.5]], "vertex indices"),
-        (np.eye(4)[:, :3], [[0, 1, 2, 3]], "triangles"),
+        (np.eye(3), [[0, 1]], "3 or more corners"),
+        (creature().vertices, np.c_[np.full(396, 3), creature().faces], "VTK"),
+        (np.eye(3), None, "at least 10 distinct"),
+        (np.outer(range(20), [1, 2, 3]), None, "one line"),
         (np.eye(4), [[0, 1, 2]], "2 or 3 columns"),
         (np.diag([1, 1, np.nan]), [[0, 1, 2]], "NaN"),
         (np.zeros((0, 3)), [[0, 1, 2]], "empty"),

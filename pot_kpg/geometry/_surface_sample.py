@@ -46,7 +46,9 @@ class Sample:
         i, j = i[i != j], j[i != j]
         gaps = np.linalg.norm(self.points[i] - self.points[j], axis=1)
         near = largest_in_rows(listed(1 / (gaps + 1e-9), i, j, self.links.shape), _NEIGHBOURS)
-        return (near + near.T + self.links - scipy.sparse.diags_array(self.links.diagonal())).nonzero()
+        return (
+            near + near.T + self.links - scipy.sparse.diags_array(self.links.diagonal())
+        ).nonzero()
 
     @cached_property
     def blend(self) -> scipy.sparse.csr_array:

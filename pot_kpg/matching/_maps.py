@@ -64,7 +64,9 @@ class FeatureMap(Stored):
             with_it, without = (
                 cheapest(FactoredCost(-Z, Y), 1)[0][:, 0] == held for Z in (bent, straight)
             )
-            self._carry *= bool(without.sum() - with_it.sum() <= np.sqrt(np.sum(with_it != without)))
+            self._carry *= bool(
+                without.sum() - with_it.sum() <= np.sqrt(np.sum(with_it != without))
+            )
         self._residuals = np.zeros((len(X), images.shape[1]), np.float32)
         if len(known) < len(X) and self._carry:
             self._residuals[:] = self._carry * (_shepard(X, X[known])[0] @ residuals)

@@ -41,8 +41,8 @@ _FAILURE = (
     "and give more: about ten, spread over the data, or a few labels for each class."
 )
 _MIRRORED = (
-    "The source is matched to its mirror image. Unless the target is mirrored, the given pairs have "
-    "left and right swapped: check them."
+    "The source is matched to its mirror image. Unless the target is mirrored, the given pairs "
+    "have left and right swapped: check them."
 )
 
 

@@ -258,8 +258,10 @@ class Matching(Stored):
         sure[source.node_of] = self.confidence > TRUSTED
         partners[source.node_of] = target.node_of[self.partner]
         if self._of_items and sure.any():
-            return fit_motion(*fitted.ends(sure, partners), kind)
-        return fit_motion(*fitted.ends(source.covered + 1e-9, None), kind)
+            x, y, weights = fitted.ends(sure, partners)
+        else:
+            x, y, weights = fitted.ends(source.covered + 1e-9, None)
+        return fit_motion(x, y, weights, kind)
 
     def embed(self, n_components: int = 20) -> tuple[np.ndarray, np.ndarray]:
         """Both sides in one space, for a neighbour search, UMAP or AnnData's ``obsm``.
@@ -393,8 +395,8 @@ class Matching(Stored):
     def _map(self, method: str) -> Any:
         if not self._maps:
             raise ValueError(
-                f"{method} is for points and surfaces only, and a match of meshes from release 0.2.0 "
-                "must be run again for it. To carry coordinates or other values, use transfer."
+                f"{method} is for points and surfaces only, and a match of meshes from release "
+                "0.2.0 must be run again for it. To carry other values, use transfer."
             )
         return self._maps[0]
 

@@ -28,6 +28,7 @@ class Side(Stored):
     own_item: np.ndarray | None = None  # that a node is; else all its items are alike
     anchored: np.ndarray | None = None  # whether the evidence has a pair or a label for it
     names: Names = None
+    by_area: bool = False  # whether a share of it counts weights, and not items
 
     @classmethod
     def of_partners(cls, node_of: np.ndarray, links: Any, expected: Any) -> "Side":
@@ -50,7 +51,7 @@ class Side(Stored):
 
     def mean(self, values: np.ndarray) -> float:
         """Of a value for each node: over the items, or over a surface's area."""
-        if self.own_item is None:
+        if not self.by_area:
             return float(values[self.node_of].mean())
         return float(np.average(values, weights=self.weights.astype(float)))
 

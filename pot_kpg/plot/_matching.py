@@ -9,7 +9,7 @@ from ..base._backends import Array
 from ..base._names import aligned, aligned_features, feature_names, named, row_names, table_of
 from ..base._scalars import read_count
 from ..geometry._graph import Graph
-from ..geometry._mesh import Mesh
+from ..geometry._mesh import Mesh, has_vertices
 from ._canvas import KEYPOINT, read_axes
 from ._graphs import draw_graph, layouts, read_graphs
 from ._input import Drawable, names_of, read_class_codes, read_keypoints, read_plan
@@ -70,9 +70,10 @@ def matching(
     >>> ax.figure.savefig("matching.png")  # doctest: +SKIP
     """
     fitted, plan, graphs = names_of(P), read_plan(P), None
+    Xs, Xt = (Mesh(X) if has_vertices(X) else X for X in (Xs, Xt))
     if isinstance(Xs, Mesh) and isinstance(Xt, Mesh):
         _require_shape(plan, len(Xs._vertices), len(Xt._vertices))
-        return draw_meshes(plan, Xs, Xt, read_keypoints(K, P, plan.shape), ax)
+        return draw_meshes(plan, Xs, Xt, read_keypoints(K, P, plan.shape), P, ax)
     if all(isinstance(X, Graph) or hasattr(type(X), "is_directed") for X in (Xs, Xt)):
         graphs, names = read_graphs(Xs, Xt, fitted)
         _require_shape(plan, *(A.shape[0] for A in graphs))

@@ -127,7 +127,13 @@ def reports():
 def newer_domains():
     i = np.arange(len(Xs))
     edges = np.r_[i, i], np.r_[(i + 1) % len(i), i * i % len(i)]
-    return {"graph_typed": kpg.Graph.from_edges(*edges, types=edges[1] % 3, directed=True)}
+    typed = kpg.Graph.from_edges(*edges, types=edges[1] % 3, directed=True)
+    scan = kpg.Mesh(Xs)
+    return {
+        "graph_typed": typed,
+        "mesh_scan": scan,
+        "matching_scans": kpg.match(scan, kpg.Mesh(2 * Xs, FACES), anchors=(Xs[::4], 2 * Xs[::4])),
+    }
 
 
 def new_loss(name):
@@ -208,7 +214,7 @@ def _matching(name, found):
         "level": found.level,
         "map score": found.map_score,
     }
-    if name in ("matching_partners", "matching_populations"):
+    if name in ("matching_partners", "matching_populations", "matching_scans"):
         answers |= {"images": found.transform(Xs + 0.1), "map": np.vstack(found.affine_map())}
     return answers
 

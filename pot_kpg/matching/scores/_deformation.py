@@ -48,9 +48,7 @@ class Deformation:
         cell, images = self.sample.cell[sample.nodes], self.at(sample.nodes, sample.points)[0]
         return Deformation(sample, images, self.turns[cell], self.scales[cell])
 
-    def drawn_to(
-        self, goals: np.ndarray, pulls: np.ndarray, stiffness: float
-    ) -> "Deformation":
+    def drawn_to(self, goals: np.ndarray, pulls: np.ndarray, stiffness: float) -> "Deformation":
         """Lowers ``pulls @ |images - goals|² + stiffness * strain``."""
         (i, j), sides, sums = self.sample.neighbours, self._sides, self._sums
         weights = listed(sums.data, i, j, (len(pulls),) * 2)

@@ -102,11 +102,18 @@ class ModeScore(Score):
         )
         for mirrored in (False, True):
             cost = _stack((1, guide), (_BRACKET_WEIGHT, (left, -right if mirrored else right)))
-            yield self._start(cost, _FIRST_REG, _Reading(guide, mirrored, mirrored and not (S.is_open or T.is_open)), 0)
+            yield self._start(
+                cost,
+                _FIRST_REG,
+                _Reading(guide, mirrored, mirrored and not (S.is_open or T.is_open)),
+                0,
+            )
 
     def from_registration(self, found: Registration, shared: list[np.ndarray]) -> Start:
         (a, b), self._shared, places = found.landmarks.distances, shared, found.settled()
-        guide = _stack(_term(a * found.landmarks.scale, b, self._sides[0].mass), *self._common(True))
+        guide = _stack(
+            _term(a * found.landmarks.scale, b, self._sides[0].mass), *self._common(True)
+        )
         reading = _Reading(guide, found.reverses, found.deformation.mirrors, places)
         return self._start(places, _PLACES_REG, reading, _PLACES_STEP)
 
@@ -131,9 +138,9 @@ class ModeScore(Score):
         stage = Stage(lambda fit, plan, step: self._refit(fit, plan, first + step), _ROUNDS - first)
         return Start(_fit(cost, reg, weights, reading), [stage])
 
-    def _weights(self, *masses: np.ndarray) -> tuple[np.ndarray, ...]:
-        weights = [mass * (part + 1e-3) for mass, part in zip(masses, self._shared, strict=True)]
-        return tuple(w / w.sum() for w in weights)
+    def _weights(self, *masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        a, b = (mass * (part + 1e-3) for mass, part in zip(masses, self._shared, strict=True))
+        return a / a.sum(), b / b.sum()
 
     def _on_all_nodes(self, last: Fit, plan: RoundPlan, step: int) -> Fit:
         masses = self._weights(*(side.mass.astype(float) for side in self._sides))

@@ -63,7 +63,8 @@ class Registration:
     def fit(self) -> Fit:
         """Partial transport between the samples, with their areas as the reference measure."""
         nodes, masses = (self.deformation.sample.nodes, self.target.nodes), self._masses
-        cost = distance_factors(*self.features(*nodes))
+        x, y = self.features(*nodes)
+        cost = distance_factors(x, y)
         cost.left[:, -2] -= np.log(masses[0]) + _UNMATCHED
         cost.right[:, -1] -= np.log(masses[1])
         a, b = (np.zeros(len(side.mass)) for side in self.landmarks.sides)
@@ -96,7 +97,7 @@ class Registration:
         return float(np.average(self.deformation.strains() + tilts / 10, weights=self._sent(plan)))
 
     def merit(self, plan: RoundPlan) -> float:
-        """It rises with the shared area, and falls with the misfit and with the signs of a twist."""
+        """It rises with the shared area, and falls with the misfit and any signs of a twist."""
         sent, nodes = self._sent(plan), self.deformation.sample.nodes
         ours, theirs = self.landmarks.handedness
         hands = ours[nodes] * (-1 if self.reverses else 1) - (plan @ theirs)[nodes] / sent[:, None]
@@ -125,7 +126,9 @@ class Registration:
         # An error cannot be much below the samples' spacing.
         error = max(self._now(_POSITION), np.sqrt(max(map(np.mean, self._masses))) / 2)
         places = self.placed(rows), (T.points[columns], T.facing[columns])
-        for side, (nodes, (points, normals)) in enumerate(zip((rows, columns), places, strict=True)):
+        for side, (nodes, (points, normals)) in enumerate(
+            zip((rows, columns), places, strict=True)
+        ):
             distances = marks.distances[side][nodes] * (1 if side else marks.scale) / self.unit
             hand = marks.handedness[side][nodes] * (-1 if side and self.reverses else 1)
             terms = [

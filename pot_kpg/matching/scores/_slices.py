@@ -78,7 +78,9 @@ class _SliceScore(PositionScore):
         kernel = np.exp(self.attributes.class_odds(i, j) - costs.astype(float))
         kernel *= self.counts[0][i] * self.counts[1][j]
         plan, sides = listed(kernel / kernel.sum(), i, j, run.fit.cost.shape), []
-        for s, (directed, part) in enumerate(zip((plan, plan.T), self.shared(warp.means), strict=True)):
+        for s, (directed, part) in enumerate(
+            zip((plan, plan.T), self.shared(warp.means), strict=True)
+        ):
             best = -minima(-scipy.sparse.csr_array(directed), axis=1) / directed.sum(1)
             # At most even odds, since nothing shows that the nearest is the item itself.
             known = self.sides[s].neighbours.links(LINKS), part * best / 2, part, part
@@ -89,7 +91,7 @@ class _SliceScore(PositionScore):
         return Findings(plan, (sides[0], sides[1]), maps)
 
     def shared(self, images: np.ndarray) -> list[np.ndarray]:
-        """1 for the nodes that have the other side's around them, as closely as those each other."""
+        """1 for the nodes that are as near to the other side's as those are to each other."""
         places, found = (images, self._tables[1]), []
         for own, other in (places, places[::-1]):
             tree = KDTree(other)
@@ -174,7 +176,9 @@ class _SliceScore(PositionScore):
         """The source's features, and the target's values and slopes under ever wider smoothing."""
         (ours, theirs), Y = standardised(self.evidence.common), self._tables[1]  # type: ignore[arg-type]
         near = np.c_[np.arange(len(Y)), self._neighbours[1][1]]
-        walk = listed(1 / near.shape[1], np.arange(near.size) // near.shape[1], near.ravel(), (len(Y),) * 2)
+        walk = listed(
+            1 / near.shape[1], np.arange(near.size) // near.shape[1], near.ravel(), (len(Y),) * 2
+        )
         smooth = (walk @ (walk @ (theirs - theirs.mean(0))))[spread(len(Y), _MOST_FITTED)]
         axes = np.linalg.svd(smooth, full_matrices=False)[2][:_FEATURES].T
         design = np.concatenate([np.ones((*near.shape, 1)), Y[near] - Y[:, None]], axis=2)

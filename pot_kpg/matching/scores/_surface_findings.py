@@ -64,7 +64,10 @@ def _likeliest(plan: Any, target: SurfaceNodes) -> np.ndarray:
 
 
 def nearest_plan(
-    sides: Sequence[SurfaceNodes], places: Sequence[np.ndarray], attributes: Attributes, sure: Any = None
+    sides: Sequence[SurfaceNodes],
+    places: Sequence[np.ndarray],
+    attributes: Attributes,
+    sure: Any = None,
 ) -> scipy.sparse.csr_array:
     """Between each node and its nearest on the other side. `sure` partners come before those."""
     i, j = nearest_pairs(places, (_CANDIDATES, _CANDIDATES), np.zeros((0, 2), np.intp))
@@ -79,7 +82,7 @@ def nearest_plan(
 
 
 def shared_parts(sides: Sequence[SurfaceNodes], places: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """1 for the nodes that the other side has too. A far region may be a limb that did not follow."""
+    """1 for the nodes that the other side has too. A far region may be a limb that lags."""
     found, spacing = [], max(map(_spacing, sides, places))
     for s, own in enumerate(sides):
         gap, nearest = KDTree(places[1 - s]).query(places[s])
@@ -158,5 +161,6 @@ def _on_vertices(
         np.pad(present, (0, count)),
         present[origin],
         np.r_[nodes.vertex_of, nodes.unused],
+        by_area=True,
     )
     return side, listed(scale, np.arange(n + count), origin, (n + count, n))

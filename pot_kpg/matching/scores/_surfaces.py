@@ -37,7 +37,7 @@ class SurfaceScore(Score):
         return are_enough(evidence)
 
     def starts(self) -> Iterator[Start]:
-        """The landmarks as they are, mirrored, inside out, and with their likely mistakes mended."""
+        """The landmarks as they are, mirrored, inside out, and with likely mistakes mended."""
         sides = self.source.nodes, self.target.nodes
         if not len(given := Landmarks.of(sides, self.evidence)):
             return

@@ -21,7 +21,8 @@ _SAME, _PROMISING, _REACHED = 0.05, 0.15, 0.25
 _PATCH = 20  # nodes about a landmark: a warp through fewer would fit any partners
 _WAITING = 30  # nats against its pairs until then
 _PATCHES, _RUNS = 8, 4  # that are tried, and that are followed
-_ALL = 0.95  # of the nodes that land on the target: no other start can find clearly more
+_MOST, _ALL = 0.7, 0.95  # of the nodes that land on the target: enough, and past improving
+_TRIMS = 3  # fits of a warp, at most
 
 
 class VertexScore(PositionScore):
@@ -50,10 +51,13 @@ class VertexScore(PositionScore):
             images = guess[i]
             if len(pair[0]) == len(pair[1]) == 1:
                 images += Y[pair[1]] - images[0]
-            for _ in range(3):  # iterated closest points, of which some lie beyond a boundary
+            design = np.c_[X[i], np.ones(_PATCH)]
+            for _ in range(4):  # iterated closest points, of which some lie beyond a boundary
                 gaps, j = self._tree.query(images)
-                near = gaps <= 2 * np.median(gaps)
-                images = similarity(X[i[near]], Y[j[near]], X[i])
+                near = gaps <= 1.5 * np.median(gaps)
+                images = design @ np.linalg.lstsq(design[near], Y[j[near]], rcond=1e-6)[0]
+            if np.median(gaps / self._neighbours[1][0][j, :2].mean(1)) > _PROMISING:
+                continue
             start = self.from_pairs(np.c_[i, j][near])
             if np.mean(self._is_exact(start.fit.state, _PROMISING)[i[near]]) > 0.5:
                 yield start
@@ -66,7 +70,7 @@ class VertexScore(PositionScore):
             gaps, nearest = self._tree.query(run.fit.state.means)
             landed = len(np.unique(nearest[gaps < self._neighbours[1][0][nearest, 0]]))
             exact = run.plan.marginals[0] @ self._is_exact(run.fit.state)
-            if exact > max(landed / 2, 2 * _PATCH) and self._fits_the_pairs(run):
+            if exact > max(_MOST * landed, 2 * _PATCH) and self._fits_the_pairs(run):
                 runs.append(run)
                 if exact > _ALL * landed:
                     break
@@ -80,6 +84,19 @@ class VertexScore(PositionScore):
         shared = list(map(np.maximum, shared_parts(sides, places), confidence))
         return surface_findings(self, plan, confidence, shared, state.deformation.mirrors)
 
+    def _warp(self, pairs: np.ndarray) -> Prediction:
+        """Without those that the others miss, or a few wrong pairs would pass for noise."""
+        for _ in range(_TRIMS):
+            warp = super()._warp(pairs)
+            misses = np.linalg.norm(warp.means[pairs[:, 0]] - self._tables[1][pairs[:, 1]], axis=1)
+            kept = misses < np.maximum(
+                2.5 * np.median(misses), _SAME * self._spacing(warp)[pairs[:, 0]]
+            )
+            if kept.all():
+                break
+            pairs = pairs[kept]
+        return warp
+
     def _fit(self, warp: Prediction, plan: RoundPlan | None) -> Fit:
         """Among evenly spaced nodes one is always near, so the partners must spread slowly."""
         fit = super()._fit(warp, plan)
@@ -88,8 +105,10 @@ class VertexScore(PositionScore):
         return fit
 
     def _is_exact(self, warp: Prediction, share: float = _SAME) -> np.ndarray:
-        spacing = self._neighbours[1][0][self._tree.query(warp.means)[1], :2].mean(1)
-        return np.sqrt(warp.variances) < share * spacing
+        return np.sqrt(warp.variances) < share * self._spacing(warp)
+
+    def _spacing(self, warp: Prediction) -> np.ndarray:
+        return self._neighbours[1][0][self._tree.query(warp.means)[1], :2].mean(1)
 
     def _fits_the_pairs(self, run: Run) -> bool:
         """A rigid part, or an even grid that has slipped, is exact too, but misses the others."""
