@@ -22,7 +22,9 @@ from .geometry._graph import Graph
 from .geometry._mesh import Mesh
 from .got._got import graph_ot
 from .got._ipot import ipot
+from .matching._many import MultiMatching
 from .matching._match import match
+from .matching._match_all import match_all
 from .matching._matching import Matching
 from .matching._migration import matching_from_format_2 as _matching_from_format_2
 from .models._barycentric import barycentric_map
@@ -48,6 +50,7 @@ __all__ = [
     "KeypointTransport",
     "Matching",
     "Mesh",
+    "MultiMatching",
     "OpenSetKeypointClassifier",
     "TooLargeError",
     "audit_keypoints",
@@ -63,6 +66,7 @@ __all__ = [
     "kpg_rl_kp",
     "kpg_rl_kp2",
     "match",
+    "match_all",
     "partial_kpg_rl",
     "partial_kpg_rl2",
     "partial_kpg_rl_gw",

@@ -415,7 +415,7 @@ def test_a_bad_adjacency_is_refused(given, cause):
 def test_bad_evidence_is_refused():
     A = adjacency(nx.path_graph(4))
     with pytest.raises(ValueError, match="needs evidence"):
-        match(A, A)
+        match(A, A, labels=([0] * 4, [1] * 4))
     with pytest.raises(ValueError, match="out of the range"):
         match(A, A, [(0, 4)])
     with pytest.raises(ValueError, match="NaN"):

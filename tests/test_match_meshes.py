@@ -299,7 +299,7 @@ def test_a_bad_mesh_is_refused(vertices, faces, cause):
 def test_a_bad_problem_is_refused():
     mesh, huge = (kpg.Mesh(np.eye(n, 3), [[0, 1, 2]]) for n in (3, 200_001))
     with pytest.raises(ValueError, match="needs evidence"):
-        kpg.match(mesh, mesh)
+        kpg.match(mesh, mesh, labels=([0, 0, 0], [1, 1, 1]))
     with pytest.raises(ValueError, match="out of the range"):
         kpg.match(mesh, mesh, [(0, 3)])
     with pytest.raises(ValueError, match="two of a kind"):

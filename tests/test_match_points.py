@@ -246,7 +246,6 @@ NAN = np.where(np.arange(300)[:, None] == 7, np.nan, D.source)
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"K": ()}, "needs evidence"),
         ({"K": (), "labels": (np.zeros(300, int), np.ones(300, int))}, "no class is on both"),
         ({"source": NAN}, r"source.*\[7, 0\].*NaN"),
         ({"target": np.zeros((0, 3))}, "target"),

@@ -44,7 +44,10 @@ SIGNATURES = {
     "graph_ot": "Xs, Xt, a=None, b=None, *, lam=0.5, shared=True, threshold=0.1, K=None, "
     "guidance=0.5, projections=None, reg=None, max_iter=None, tol=None",
     "match": "source, target, K=(), *, labels=None, common=None, exclude=(), by=None, "
-    "anchors=None, random_state=0, verbose=False",
+    "anchors=None, start=None, use_rep=None, random_state=0, verbose=False",
+    "match_all": "datasets, K=None, *, labels=None, use_rep=None, random_state=0, verbose=False",
+    "MultiMatching.embed": "self, n_components=20",
+    "MultiMatching.to_frame": "self",
     "Graph": "adjacency, *, edge_type=None",
     "Graph.from_edges": "sources, targets, *, types=None, weights=None, nodes=None, directed=False",
     "Mesh": "vertices, faces=None",
@@ -133,7 +136,9 @@ def test_the_signature_holds(name):
 
 @pytest.mark.parametrize("module", ["", "nn", "plot", "reference", "metrics", "datasets"])
 def test_the_exported_names_are_those_held_here(module):
-    places = [name.rpartition(".") for name in [*SIGNATURES, *EXCEPTIONS, "Matching"]]
+    places = [
+        name.rpartition(".") for name in [*SIGNATURES, *EXCEPTIONS, "Matching", "MultiMatching"]
+    ]
     exported = (getattr(kpg, module) if module else kpg).__all__
     assert set(exported) == {name for owner, _, name in places if owner == module}
 

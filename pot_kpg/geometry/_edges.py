@@ -57,6 +57,15 @@ class Edges:
     def weighted(self, by_arc: np.ndarray) -> scipy.sparse.csr_array:
         return with_values(self.all, by_arc.astype(np.float32))
 
+    @property
+    def signature(self) -> np.ndarray:
+        """Each node's log degree and its means at one and two steps, and its clustering."""
+        links, sizes = self.all.astype(float), np.log1p(self.degrees)
+        walk = scipy.sparse.diags_array(1 / np.maximum(self.degrees, 1)) @ links
+        closed = ((links @ links) * links).sum(1) / (1 + self.degrees**2.0)
+        found = np.c_[sizes, walk @ sizes, walk @ (walk @ sizes), closed]
+        return (found - found.mean(0)) / (found.std(0) + 1e-9)
+
     def positions(self, anchors: np.ndarray) -> np.ndarray:
         """Each node's centred, unit-length profile of personalised PageRank from the anchors."""
         if not anchors.size:

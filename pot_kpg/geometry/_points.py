@@ -38,6 +38,8 @@ class Points(Geometry):
     `bits` is the width of the floats that they came in, and `columns` names the features.
     """
 
+    anchors = 0  # the last rows, which are no items of the caller's
+
     def __init__(
         self,
         name: str,

@@ -54,7 +54,7 @@ def _appended(name: str, given: Any, side: Points) -> tuple[Points, np.ndarray]:
     else:
         table = np.vstack([side.rows, to_host(name, rows)])
     longer = Points(side.name, table, columns=side.columns)
-    longer.gpu = side.gpu
+    longer.gpu, longer.anchors = side.gpu, rows.shape[0]
     return longer, np.arange(len(side), len(longer))
 
 
@@ -68,7 +68,7 @@ def _snapped(name: str, given: Any, side: Surface) -> tuple[Surface, np.ndarray]
     for row in np.flatnonzero(gaps > _NEAR * np.ptp(vertices, axis=0).max()):
         raise ValueError(
             f"Row {row} of {name} is far from every vertex of the {side.name}. Give positions in "
-            "the coordinates of its vertices, with those on the source first."
+            "its own coordinates, with those on the source first, and subdivide long faces."
         )
     return side, mesh._used[nearest]
 

@@ -1,5 +1,6 @@
 """Both sides of a match in one space."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -36,29 +37,38 @@ def embed_points(
     return _on_items(Zs, Zt, sides, count)
 
 
-def embed_links(plan: Any, sides: tuple[Side, Side], count: int) -> tuple[np.ndarray, np.ndarray]:
-    """A diffusion map (Coifman and Lafon, 2006) of both sides' links, joined by the plan."""
-    (m, n), across = plan.shape, scipy.sparse.csr_array(plan, dtype=np.float64)
-    links = [_shares(side.links) for side in sides]
-    forth, back = (
-        scipy.sparse.diags_array(side.covered) @ _shares(P)
-        for side, P in zip(sides, (across, across.T), strict=True)
-    )
-    W = scipy.sparse.block_array([[links[0], forth], [back, links[1]]], format="csr")
+def embed_links(plans: dict, sides: Sequence[Side], count: int) -> list[np.ndarray]:
+    """A diffusion map (Coifman and Lafon, 2006) of the sides' links, joined by the plans.
+
+    For two sides by number, `plans` has their plan and how far each one's nodes are covered.
+    """
+    across: dict[tuple[int, int], tuple[Any, np.ndarray]] = {}
+    for (a, b), (plan, *covered) in plans.items():
+        plan = scipy.sparse.csr_array(plan, dtype=np.float64)
+        across |= {(a, b): (plan, covered[0]), (b, a): (plan.T, covered[1])}
+    blocks = [[None] * len(sides) for _ in sides]
+    for a, side in enumerate(sides):
+        blocks[a][a] = _shares(side.links)
+    for (a, b), (plan, share) in across.items():
+        blocks[a][b] = scipy.sparse.diags_array(share) @ _shares(plan)
+    W = scipy.sparse.block_array(blocks, format="csr")
     W = W + W.T
     scales = 1 / np.sqrt(W.sum(1) + 1e-300)
     W = scipy.sparse.diags_array(scales) @ W @ scipy.sparse.diags_array(scales)
     W = _without_components(W, 1 / scales)
-    if m + n <= max(_DENSE_UP_TO, 2 * count):
-        values, vectors = np.linalg.eigh(W @ np.eye(m + n))
+    if (size := W.shape[0]) <= max(_DENSE_UP_TO, 2 * count):
+        values, vectors = np.linalg.eigh(W @ np.eye(size))
     else:
-        start = np.random.default_rng(0).normal(size=m + n)
+        start = np.random.default_rng(0).normal(size=size)
         values, vectors = eigsh(W, count, which="LA", v0=start, tol=1e-4)
     Z = (vectors * values.clip(0))[:, np.argsort(-values)[:count]]
     Z = unit_rows(Z) * (np.linalg.norm(Z, axis=1, keepdims=True) > 1e-9)
-    Zs, Zt = Z[:m], Z[m:]
-    Zs, Zt = _halfway(Zs, Zt, _means(across, Zt, Zs), _means(across.T, Zs, Zt), sides)
-    return _on_items(Zs, Zt, sides, count)
+    own = np.split(Z, np.cumsum([len(side.weights) for side in sides])[:-1])
+    found = [Z.copy() for Z in own]
+    for (a, b), (plan, share) in across.items():
+        found[a] += share[:, None] / len(sides) * (_means(plan, own[b], own[a]) - own[a])
+    padding = (0, 0), (0, count - Z.shape[1])
+    return [np.pad(Z[side.node_of], padding) for Z, side in zip(found, sides, strict=True)]
 
 
 def _without_components(W: Any, roots: np.ndarray) -> Any:

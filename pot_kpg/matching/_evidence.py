@@ -40,6 +40,14 @@ class Evidence:
         )
 
     @property
+    def pieces(self) -> int:
+        """The pairs, the labels of the side with fewer, and one for common features."""
+        labelled = min(
+            (np.isin(y, self.shared_classes).sum() for y in self.classes or ()), default=0
+        )
+        return len(self.pairs) + int(labelled) + bool(self.common)
+
+    @property
     def shared_classes(self) -> np.ndarray:
         if self.classes is None:
             return np.zeros(0, np.intp)

@@ -67,7 +67,8 @@ def _split(side: Side, items: np.ndarray) -> tuple[Side, scipy.sparse.csr_array]
     of_nodes = {
         field.name: values[origin]
         for field in fields(side)
-        if field.name != "node_of" and isinstance(values := getattr(side, field.name), np.ndarray)
+        if field.name not in ("node_of", "alone")
+        and isinstance(values := getattr(side, field.name), np.ndarray)
     }
     of_nodes["weights"] = of_nodes["weights"] * shares
     links = scipy.sparse.csr_array(spread.T @ side.links @ spread)

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
-from ..base._entries import entries, minima
-from ._evidence import SURE, TRUSTED, Evidence
+from ..base._entries import entries
+from ._evidence import TRUSTED, Evidence
+from ._guessing import guess
 from ._judge import (
     RELIABLE,
     SIGNIFICANT,
@@ -76,20 +76,19 @@ class Matcher:
         if (exact := self._whole.exact()) is not None:
             self._report("the target is an exact copy of the source")
             return exact, np.ones(len(pairs)), np.inf
+        if not self._evidence.pieces:
+            score = self._trials[-1].kind(*self._sides, self._evidence, self._rng)
+            findings, nats = guess(score, partial(refine, report=self._report))
+            return findings, np.zeros(0), nats
         trial = self._cross_validate() or self._with_all_evidence()
         self._report(f"{trial.kind.__name__} is chosen, with {trial.tests.nats:.1f} nats")
         score = trial.kind(*self._sides, self._trusted(trial), self._rng)
         best = self._best(trial)
         run = score.finish(best, partial(refine, report=self._report))
-        score, trust = run.score, trust_in(run, pairs, Tests())
-        score.evidence = replace(score.evidence, pairs=pairs[trust >= TRUSTED])
-        run = run._replace(plan=transport(score, run.fit, run.plan, certain=True))
-        findings = score.findings(run)
-        return (
-            findings.doubted(_confirmed(best, trial), score.evidence.pairs),
-            trust,
-            trial.tests.nats,
-        )
+        trust = trust_in(run, pairs, Tests())
+        kept = pairs[trust >= TRUSTED]
+        findings = run.settled(kept).doubted(_confirmed(best, trial), kept)
+        return replace(findings, model=trial.kind.__name__), trust, trial.tests.nats
 
     def _cross_validate(self) -> _Trial | None:
         """Run each score without each fold. Stop at one that has plainly found the partners."""
@@ -174,11 +173,7 @@ class Matcher:
 
 def _has_sure_partners(run: Run) -> bool:
     """Whether it is sure of many partners beside the given ones."""
-    if run.fit.marginals is not None:
-        return False
-    best = -minima(-scipy.sparse.csr_array(run.plan.matrix()), axis=1)
-    found = np.sum(best > SURE * run.score.counts[0]) - len(run.score.evidence.pairs)
-    return bool(found > _MANY * min(map(len, run.score.counts)))
+    return run.sure_partners() > _MANY * min(map(len, run.score.counts))
 
 
 def _confirmed(run: Run, trial: _Trial) -> float:

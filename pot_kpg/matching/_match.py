@@ -1,49 +1,14 @@
 """`match`: from a few known pairs to every item's partner."""
 
-from dataclasses import replace
 from typing import Any
-
-import numpy as np
-from scipy.special import expit
-from sklearn.utils import check_random_state
 
 from ..base._backends import Array
 from ..base._compiling import not_compiled
 from ..base._errors import warn
-from ..geometry._graph import Network
-from ..geometry._mesh import Surface
-from ..geometry._points import Points
-from ..geometry._reading import read_domain
-from ..problem._options import Options
-from ._anchors import with_anchors
-from ._evidence import TRUSTED
-from ._judge import RELIABLE, SIGNIFICANT
-from ._loop import Matcher
+from ._columns import for_each_side, read_side
 from ._matching import Matching
-from ._reading import read_evidence, require_evidence
-from ._score import Score
-from ._side import Side
-from .scores._features import FeatureScore
-from .scores._graphs import GraphScore
-from .scores._modes import ModeScore
-from .scores._populations import PopulationScore
-from .scores._slices import WarpScore
-from .scores._surfaces import SurfaceScore
-
-# The scores for each kind of data, the simplest first.
-_SCORES: dict[type, tuple[str, list[type[Score]]]] = {
-    Points: ("a table of points", [PopulationScore, WarpScore, FeatureScore]),
-    Network: ("a graph", [GraphScore]),
-    Surface: ("a mesh", [ModeScore, SurfaceScore]),
-}
-_FAILURE = (
-    "Evidence that was held out is predicted no better than shuffled evidence. Check the pairs, "
-    "and give more: about ten, spread over the data, or a few labels for each class."
-)
-_MIRRORED = (
-    "The source is matched to its mirror image. Unless the target is mirrored, the given pairs "
-    "have left and right swapped: check them."
-)
+from ._request import Request, read_generator
+from ._restart import require_same_items
 
 
 @not_compiled
@@ -52,11 +17,13 @@ def match(
     target: Any,
     K: Any = (),
     *,
-    labels: tuple[Array, Array] | None = None,
-    common: tuple[Array, Array] | None = None,
+    labels: Any = None,
+    common: Any = None,
     exclude: Any = (),
     by: str | None = None,
     anchors: tuple[Array, Array] | None = None,
+    start: Matching | None = None,
+    use_rep: Any = None,
     random_state: Any = 0,
     verbose: bool = False,
 ) -> Matching:
@@ -76,12 +43,16 @@ def match(
         runs on their device.
     K : (source, target) pairs, or a dict of them
         Integers are positions. Where a side has names (a frame's index, ``obs_names``, node keys),
-        they may be names. An item may stand in several pairs.
+        they may be names. An item may stand in several pairs. ``(i, None)`` and ``(None, j)`` say
+        that an item has no partner. A frame may have the columns ``source`` and ``target``, as
+        :meth:`Matching.to_frame` gives them. With no evidence at all, the structures must suffice.
     labels : (array-like, array-like), optional
-        The classes of the two sides' items, with -1 for none, in place of K or beside it.
+        The classes of the two sides' items, with -1 for none, in place of K or beside it. With
+        AnnData or networkx, the name of a column or a node attribute, or a tuple of two names.
     common : (array-like, array-like), optional
         Features that both sides share, however weak, such as node attributes. Like `labels`, they
         may be dicts or cover some items, and have missing values. Named columns go by name.
+        With AnnData or networkx, a name or a list of names, or a tuple with those of each side.
     exclude : pairs, or a dict of them
         Pairs that are known to be wrong.
     by : {"name", "position"}, optional
@@ -90,6 +61,11 @@ def match(
         Paired rows that are not in the two tables, such as a few texts that both models have
         embedded. On surfaces they are positions on or near them. They are evidence like K, and are
         never returned as partners.
+    start : Matching, optional
+        An earlier match of the same items, to go on from. Pass all the evidence again. If that
+        contradicts it, the search starts anew.
+    use_rep : str or (str, str), optional
+        An AnnData's key in ``obsm`` or ``layers``, or one for each side with None for ``X``.
     random_state : int, Generator, RandomState or None
         The same seed gives the same result.
     verbose : bool
@@ -118,55 +94,17 @@ def match(
     >>> bool((found.partner == truth).all()), found.reliable
     (True, True)
     """
-    sides = read_domain("source", source), read_domain("target", target)
-    (first, kinds), (second, _) = (_SCORES[type(side)] for side in sides)
-    if first != second:
+    keys = for_each_side("use_rep", use_rep)
+    sides = read_side("source", source, keys[0]), read_side("target", target, keys[1])
+    request = Request.read(sides, (source, target), K, labels, common, exclude, by, anchors)
+    if labels is not None and not request.evidence.pieces:
         raise ValueError(
-            f"source is {first} and target is {second}, but match takes two of a kind. A bare "
-            "matrix is always points: wrap an adjacency in Graph, and a scan's points in Mesh."
+            "match needs evidence in labels, but no class is on both sides. Name the classes "
+            "alike, give pairs in K, or leave labels out to match by structure alone."
         )
-    given = read_evidence(*sides, K, labels, common, exclude, by)
-    sizes, names = [len(side) for side in sides], [side.names for side in sides]
-    sides, evidence = with_anchors(sides, given, anchors)
-    require_evidence(evidence)
-    if not isinstance(random_state, np.random.Generator):
-        random_state = np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
-    report = Options(verbose=verbose).report
-    for kind in kinds:
-        kind.require_room(*sides, evidence)
-    # The order of the pairs, and their repetition, change nothing.
-    on_nodes = evidence.on_nodes(sides[0].node_of, sides[1].node_of)
-    kinds = [kind for kind in kinds if kind.applies(*sides, on_nodes)]
-    pairs, numbers = np.unique(on_nodes.pairs, axis=0, return_inverse=True)
-    with sides[0].gpu.without_autocast(), sides[1].gpu.without_autocast():
-        matcher = Matcher(kinds, sides, replace(on_nodes, pairs=pairs), random_state, report)
-        findings, trust, nats = matcher.findings()
-    # All that was found holds only if the evidence is more than chance.
-    belief, failure = float(expit(nats - SIGNIFICANT)), "" if nats > RELIABLE else _FAILURE
-    if failure:
-        warn(f"The match is not reliable. {failure}")
-        trust = belief * trust
-    elif findings.mirrors:
-        warn(_MIRRORED)
-    ours, theirs = (
-        replace(side, node_of=side.node_of[:size], names=own, confidence=belief * side.confidence)
-        for side, size, own in zip(findings.sides, sizes, names, strict=True)
-    )
-    return Matching(
-        findings.plan,
-        ours,
-        theirs,
-        given.pairs,
-        trust[numbers.ravel()],
-        evidence.excluded,
-        failure,
-        any(map(_tells_items_apart, findings.sides, pairs.T)),
-        findings.maps,
-    )
-
-
-def _tells_items_apart(side: Side, given: np.ndarray) -> bool:
-    """Whether a third of the partners that were not given are likely, and more than a few."""
-    confidence, present = (np.delete(x, given) for x in (side.confidence, side.present))
-    likely = confidence[confidence > TRUSTED].sum()
-    return bool(likely >= min(max(present.sum() / 3, 3), len(present) / 2))
+    if start is not None:
+        require_same_items(start, sides)
+    found = request.answer(read_generator(random_state), verbose, start)
+    if not found.reliable:
+        warn(f"The match is not reliable. {found._failure}")
+    return found

@@ -40,12 +40,14 @@ class Matching(Stored):
     _plan: scipy.sparse.csr_array  # between the nodes
     _source: Side
     _target: Side
-    _pairs: np.ndarray
+    _pairs: np.ndarray  # the rows of K, with -1 for "has no partner"
     _trust: np.ndarray
     _excluded: np.ndarray
     _failure: str  # why it is not reliable
     _of_items: bool  # whether partners are told apart
     _maps: Any = None  # of points and surfaces: the map to the target's space, and the map back
+    # The chosen score, the verdict's nats, and the pieces of evidence at the last full search.
+    _history: tuple[str, float, int] = "", 10.0, 0
 
     @cached_property
     def _best(self) -> tuple[np.ndarray, np.ndarray]:
@@ -56,7 +58,7 @@ class Matching(Stored):
         """(m,) integers: each source item's likeliest target item, by position.
 
         A given pair that is trusted is returned as given, and an excluded one never. It is -1 for
-        an item whose pairs are all excluded.
+        an item whose pairs are all excluded, or that is trusted to have no partner.
         """
         return self._best[0][:, 0].copy()
 
@@ -139,6 +141,7 @@ class Matching(Stored):
             self._failure,
             self._of_items,
             self._maps and self._maps[::-1],
+            self._history,
         )
 
     def candidates(self, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -174,7 +177,8 @@ class Matching(Stored):
         Returns
         -------
         ndarray, Series or DataFrame, shape (n,) or (n, k)
-            NaN only where nothing of the source lies near. A pandas object has the target's names.
+            A mean is NaN where nothing of the source lies near.
+            A pandas object has the target's names.
         """
         source, target = self._sides
         values = by_name("values", values, source.names, len(source))
@@ -193,7 +197,7 @@ class Matching(Stored):
         ----------
         ys : array-like, shape (m,)
             Classes of any type, with -1, None or NaN for none. A dict or a Series is aligned by the
-            names, but pandas' default index goes by position.
+            names, but pandas' default index goes by position. Or the name that `labels` had.
 
         Returns
         -------
@@ -204,6 +208,12 @@ class Matching(Stored):
             most the class's share of the source, which is what a guess would get.
         """
         source, target = self._sides
+        if isinstance(ys, str):
+            if ys not in (source.columns or {}):
+                raise ValueError(
+                    f"ys is {ys!r}, but match was not given that name as labels=. Pass the values."
+                )
+            ys = (source.columns or {})[ys]
         ys = by_name("ys", ys, source.names, len(source))
         Y, classes = read_classes("ys", ys, len(source), source.names)
         probabilities = class_probabilities(*self._allowed(), Y)
@@ -285,7 +295,10 @@ class Matching(Stored):
         plan = allowed_mass(self._plan, *self._sides, self._excluded)
         if self._maps and isinstance(self._maps[0], FeatureMap):
             return embed_points(plan, self._sides, self._maps, count)
-        return embed_links(plan, self._sides, count)
+        ours, theirs = embed_links(
+            {(0, 1): (plan, *(s.covered for s in self._sides))}, self._sides, count
+        )
+        return ours, theirs
 
     def to_frame(self, top: int = 1, one_to_one: bool = False) -> Any:
         """The partners as a pandas table, by name and in the source's order.
@@ -313,13 +326,14 @@ class Matching(Stored):
             kept[self._given().nonzero()[0], 0] = True
             kept = assigned(indices, probabilities, kept, len(self._target))
         return table(
-            self._sides, kept.nonzero()[0], indices[kept], probabilities[kept], self._pairs
+            self._sides, kept.nonzero()[0], indices[kept], probabilities[kept], self._paired
         )
 
     def suggest(self, n: int) -> np.ndarray:
         """The source items whose true partners would teach the most about the others.
 
-        They are in doubt, have neighbours in doubt, and lie apart from each other.
+        They are in doubt but may well have a partner, have neighbours in doubt, and lie apart
+        from each other.
 
         Parameters
         ----------
@@ -329,11 +343,10 @@ class Matching(Stored):
         Returns
         -------
         ndarray of int, shape (n,)
-            Positions in the source, the most useful first. None is in a trusted pair.
+            Positions in the source, the most useful first. None of them is in K.
         """
-        return suggestions(
-            self._source, self.confidence, self._given().nonzero()[0], read_count("n", n)
-        )
+        answered = self._pairs[self._pairs[:, 0] >= 0, 0]
+        return suggestions(self._source, self.confidence, answered, read_count("n", n))
 
     def __repr__(self) -> str:
         (source, target), suspects = self._sides, np.flatnonzero(self._trust < TRUSTED)
@@ -371,6 +384,10 @@ class Matching(Stored):
         return self._source, self._target
 
     @property
+    def _paired(self) -> np.ndarray:
+        return self._pairs[(self._pairs >= 0).all(1)]
+
+    @property
     def _names(self) -> tuple[Names, Names]:
         return self._source.names, self._target.names
 
@@ -383,12 +400,12 @@ class Matching(Stored):
         if number >= len(self._pairs):
             return f"anchor {number - len(self._pairs)}"
         ends = zip(self._names, self._pairs[number].tolist(), strict=True)
-        return tuple(end if names is None else names[end] for names, end in ends)
+        return tuple(None if end < 0 else names[end] if names else end for names, end in ends)
 
     def _given(self) -> scipy.sparse.csr_array:
         """The trust in each pair that is kept."""
         pairs, first = np.unique(self._pairs, axis=0, return_index=True)
-        kept = self._trust[first] >= TRUSTED
+        kept = (self._trust[first] >= TRUSTED) & (pairs >= 0).all(1)
         shape = len(self._source), len(self._target)
         return scipy.sparse.csr_array((self._trust[first][kept], tuple(pairs[kept].T)), shape)
 

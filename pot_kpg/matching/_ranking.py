@@ -24,6 +24,9 @@ def ranked_candidates(
     """Indices and probabilities, best first. `given` holds the trust in the pairs that are kept."""
     # By mass for each unit of weight, or a heavy node would win its light neighbours' partners.
     members = target.partners(MOST_CANDIDATES + 1 + np.bincount(excluded[:, 0]).max(initial=0))
+    if target.alone is not None:
+        members = scipy.sparse.csr_array(members * ~target.is_alone)
+        members.eliminate_zeros()
     alike = np.minimum(np.diff(members.indptr), MOST_CANDIDATES + 1)
     density = plan.astype(np.float64) @ scipy.sparse.diags_array(1 / target.weights)
     forbidden = listed(1, excluded[:, 0], excluded[:, 1], given.shape).sign()
@@ -58,8 +61,10 @@ def ranked_candidates(
     # An item that no evidence has reached gets the target items that the others want least.
     lost = np.flatnonzero(indices[:, 0] < 0)
     spare = np.argsort((plan.sum(0) / target.weights)[target.node_of], kind="stable")
-    indices[lost, 0] = np.resize(spare, len(lost))
+    spare = spare[~target.is_alone[spare]]
+    indices[lost, 0] = np.resize(spare, len(lost)) if len(spare) else -1
     for item in np.intersect1d(lost, excluded[indices[excluded[:, 0], 0] == excluded[:, 1], 0]):
         allowed = spare[~np.isin(spare, forbidden[[item]].indices)]
         indices[item, 0] = allowed[0] if len(allowed) else -1
+    indices[source.is_alone], probabilities[source.is_alone] = -1, 0
     return indices, probabilities

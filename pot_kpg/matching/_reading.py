@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -41,28 +42,28 @@ _UNLABELLED = ("unknown", "unlabelled", "unlabeled", "unassigned")  # as annotat
 
 def read_evidence(
     source: Geometry, target: Geometry, K: Any, labels: Any, common: Any, exclude: Any, by: Any
-) -> Evidence:
+) -> tuple[Evidence, np.ndarray]:
+    """With all rows of K, where -1 stands for "has no partner"."""
     by = by if by is None else read_choice("by", by, ("name", "position"), " or None")
+    answers, excluded = (
+        _read_pairs(n, P, source, target, by) for n, P in (("K", K), ("exclude", exclude))
+    )
     evidence = Evidence(
-        _read_pairs("K", K, source, target, by),
-        _read_pairs("exclude", exclude, source, target, by),
+        answers[(answers >= 0).all(1)],
+        excluded[(excluded >= 0).all(1)],
         None if labels is None else _read_classes(labels, source, target),
         None if common is None else _read_common(common, source, target),
     )
+    for s, side in enumerate((source, target)):
+        for item in np.intersect1d(answers[answers[:, 1 - s] < 0, s], evidence.pairs[:, s]):
+            raise ValueError(
+                f"K gives the {side.name} item at position {item} a partner and None. Keep one."
+            )
     for i, j in set(map(tuple, evidence.pairs.tolist())) & set(
         map(tuple, evidence.excluded.tolist())
     ):
         raise ValueError(f"The pair at positions ({i}, {j}) is in both K and exclude. Keep one.")
-    return evidence
-
-
-def require_evidence(evidence: Evidence) -> None:
-    if not len(evidence.pairs) and not len(evidence.shared_classes) and evidence.common is None:
-        lack = "K is empty" + " and no class is on both sides" * bool(evidence.classes)
-        raise ValueError(
-            f"match needs evidence, but {lack}. Structure alone cannot tell which of two alike "
-            "parts is which. Give a few pairs in K, classes in labels=, or features in common=."
-        )
+    return evidence, answers
 
 
 def _read_pairs(
@@ -71,7 +72,8 @@ def _read_pairs(
     if isinstance(K, Mapping) or (hasattr(K, "items") and np.ndim(K) == 1):
         K = K.items()
     elif is_frame(K):
-        K = frame_rows(K)
+        places = locate(["source", "target"], named(feature_names(K)) or [])
+        K = frame_rows(take_columns(K, places) if (places >= 0).all() else K)
     elif np.ma.is_masked(K) and K.ndim == 2:
         warn(f"{name} has masked entries, and their pairs are left out. Drop them first.")
         K = K.data[~K.mask.any(1)]
@@ -84,8 +86,16 @@ def _read_pairs(
             f"{name} must hold (source, target) pairs, as a dict, a list or a table of two "
             f"columns, got {reprlib.repr(K)}."
         )
-    sides = enumerate((source, target))
-    return np.column_stack([_positions(name, [p[s] for p in pairs], side, by) for s, side in sides])
+    found = np.full((len(pairs), 2), -1)
+    for s, side in enumerate((source, target)):
+        ends = [pair[s] for pair in pairs]
+        known = ~is_missing(np.fromiter(ends, object, len(ends)))
+        if not known.all():  # an item may be named so
+            known |= locate(ends, named(side.names) or []) != ABSENT
+        found[known, s] = _positions(name, list(compress(ends, known)), side, by)
+    for row in np.flatnonzero((found < 0).all(1)):
+        raise ValueError(f"Row {row} of {name} has no item on either side. Drop it.")
+    return found
 
 
 def _ends(pair: Any) -> list:

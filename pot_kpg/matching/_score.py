@@ -9,12 +9,14 @@ import numpy as np
 import scipy.sparse
 
 from ..base._devices import fetch
+from ..base._entries import minima
 from ..base._limits import TooLargeError
-from ._evidence import Evidence
+from ._evidence import SURE, Evidence
 from ._side import Side
-from ._transport import Fit, RoundPlan
+from ._transport import Fit, RoundPlan, transport
 from .scores._attributes import Attributes
 
+_MANY, _NEARLY_ALL = 0.2, 0.9  # of the smaller side: unrelated sets have fewer sure partners
 _MOST_PAIRS = 4e10  # 200,000 a side, which take hours
 
 
@@ -42,6 +44,20 @@ class Run(NamedTuple):
     fit: Fit
     plan: RoundPlan
 
+    def settled(self, pairs: np.ndarray | None = None) -> "Findings":
+        """Its findings, once these pairs are certain; by default those that it started from."""
+        if pairs is not None:
+            self.score.evidence = replace(self.score.evidence, pairs=pairs)
+        plan = transport(self.score, self.fit, self.plan, certain=True)
+        return self.score.findings(self._replace(plan=plan))
+
+    def sure_partners(self) -> int:
+        """Beside the given ones."""
+        if self.fit.marginals is not None:
+            return 0
+        best = -minima(-scipy.sparse.csr_array(self.plan.matrix()), axis=1)
+        return int(np.sum(best > SURE * self.score.counts[0])) - len(self.score.evidence.pairs)
+
 
 Refine: TypeAlias = Callable[["Score", Start], Run]
 
@@ -53,6 +69,7 @@ class Findings:
     plan: scipy.sparse.csr_array
     sides: tuple[Side, Side]
     maps: Any = None
+    model: str = ""  # the kind of score that was chosen
     mirrors: bool = False  # whether a surface is matched to its mirror image
 
     def doubted(self, belief: float, pairs: np.ndarray) -> "Findings":
@@ -107,6 +124,31 @@ class Score(ABC):
         """Where those lead. A score may hand its partners on to a finer one."""
         return refine(self, self.resume(run))
 
+    def go_on(self, plan: scipy.sparse.csr_array, refine: Refine) -> Run | None:
+        """The last rounds from the probabilities of an earlier match, if it can take those up."""
+        return None
+
+    def guesses(self, refine: Refine) -> Iterator[Run]:
+        """Separate searches without any evidence. Their scores may hold pairs of their own."""
+        raise NotImplementedError
+
+    def stands_out(self, runs: Sequence[Run], same: np.ndarray, finished: Run) -> bool:
+        """Whether the first of the `guesses`, which led to `finished`, is more than chance.
+
+        `same` says on which nodes each agrees with it. Invented partners are few, or differ.
+        """
+        share = runs[0].sure_partners() / min(map(len, self.counts))
+        sure = -minima(-scipy.sparse.csr_array(runs[0].plan.matrix()), axis=1) > SURE
+        again = share > _MANY and np.mean(same[1:, sure].mean(1) > SURE) >= 0.4
+        return bool(again or self.overfits and share > _NEARLY_ALL)
+
+    def partners(self, run: Run) -> np.ndarray:
+        return np.ravel(run.plan.matrix().argmax(axis=1))
+
+    def are_near(self, some: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Whether these target nodes and those would be the same answer."""
+        return some == others
+
     def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
         """For some nodes of a side, the log probability that each of the other's is the partner.
 
@@ -133,3 +175,8 @@ def require_pairs(source: Any, target: Any, items: str) -> None:
             f"match compares all pairs of {items}, and is limited to {_MOST_PAIRS:.0e} of them, "
             f"but got {m:,} x {n:,}. Match a subsample that holds the given pairs."
         )
+
+
+def searches(counts: Sequence[np.ndarray]) -> int:
+    """How many `guesses` to make: more show more of a symmetry, and cost time."""
+    return int(np.clip(6e6 / len(counts[0]) / len(counts[1]), 2, 6))

@@ -29,6 +29,8 @@ class Side(Stored):
     anchored: np.ndarray | None = None  # whether the evidence has a pair or a label for it
     names: Names = None
     by_area: bool = False  # whether a share of it counts weights, and not items
+    alone: np.ndarray | None = None  # the items that are known to have no partner
+    columns: dict | None = None  # its labels, by the name under which they were given
 
     @classmethod
     def of_partners(cls, node_of: np.ndarray, links: Any, expected: Any) -> "Side":
@@ -54,6 +56,21 @@ class Side(Stored):
         if not self.by_area:
             return float(values[self.node_of].mean())
         return float(np.average(values, weights=self.weights.astype(float)))
+
+    def without_partners(self, items: np.ndarray) -> "Side":
+        if not len(items):
+            return self
+        items = np.unique(items)
+        gone = np.bincount(self.node_of[items], minlength=len(self.weights))
+        kept = 1 - gone / np.maximum(self.counts, 1)
+        return replace(
+            self, alone=items, present=self.present * kept, confidence=self.confidence * (kept > 0)
+        )
+
+    @property
+    def is_alone(self) -> np.ndarray:
+        """For each item."""
+        return np.isin(np.arange(len(self)), () if self.alone is None else self.alone)
 
     def members(self) -> scipy.sparse.csr_array:
         """Each item's share of its node, with a row for each node."""

@@ -4,6 +4,7 @@ import numpy as np
 
 from ._side import Side
 
+_NO_PARTNER = 0.05  # what that answer teaches, against a pair
 _NEAR = 0.3  # what is left of a node's doubt once a neighbour is known
 
 
@@ -16,9 +17,11 @@ def suggestions(side: Side, confidence: np.ndarray, known: np.ndarray, count: in
         raise ValueError(f"n={count} is more than the {free.sum()} distinct items without a pair.")
     doubt = np.zeros(len(free))
     doubt[nodes] = (1 - confidence[first]) * side.covered[nodes] + 1e-9
+    # An answer teaches most if it is a pair.
+    worth = _NO_PARTNER + side.present / (side.present[free].max(initial=0) + 1e-9)
     doubt[~free], links, chosen = 0, side.links.sign(), []
     for _ in range(count):
-        chosen.append(int(np.where(free, doubt * (links @ doubt), -1).argmax()))
+        chosen.append(int(np.where(free, worth * doubt * (links @ doubt), -1).argmax()))
         free[chosen[-1]], doubt[chosen[-1]] = False, 0
         doubt[links[[chosen[-1]]].indices] *= _NEAR
     return first[np.searchsorted(nodes, chosen)]

@@ -43,7 +43,7 @@ def read_plan(P: Array) -> Drawable:
 def read_keypoints(K: Array, P: Array, shape: tuple[int, ...]) -> Pairs:
     """By default, those that a `Matching` was given."""
     if K is None:
-        K = P._pairs if isinstance(P, Matching) else []
+        K = P._paired if isinstance(P, Matching) else []
     return read_pairs(K, shape, repeats=True)
 
 

@@ -10,6 +10,7 @@ from ..base._names import aligned, aligned_features, feature_names, named, row_n
 from ..base._scalars import read_count
 from ..geometry._graph import Graph
 from ..geometry._mesh import Mesh, has_vertices
+from ..matching._matching import Matching
 from ._canvas import KEYPOINT, read_axes
 from ._graphs import draw_graph, layouts, read_graphs
 from ._input import Drawable, names_of, read_class_codes, read_keypoints, read_plan
@@ -50,7 +51,7 @@ def matching(
         (-1) is grey. Beyond ten classes the colours repeat, and the legend leaves them out.
     side_by_side : bool, optional
         Draw each set in its own scale, with the source on the left. By default this is done where
-        the feature counts differ.
+        the feature counts differ, and for a `Matching`, whose sides share no space.
     max_lines : int
         A plan with more entries than this is shown by a sample of them, drawn in proportion to
         their mass. The sample is the same each time.
@@ -74,6 +75,8 @@ def matching(
     if isinstance(Xs, Mesh) and isinstance(Xt, Mesh):
         _require_shape(plan, len(Xs._vertices), len(Xt._vertices))
         return draw_meshes(plan, Xs, Xt, read_keypoints(K, P, plan.shape), P, ax)
+    if isinstance(P, Matching) and side_by_side is None:
+        side_by_side = True
     if all(isinstance(X, Graph) or hasattr(type(X), "is_directed") for X in (Xs, Xt)):
         graphs, names = read_graphs(Xs, Xt, fitted)
         _require_shape(plan, *(A.shape[0] for A in graphs))

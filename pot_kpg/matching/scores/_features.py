@@ -13,17 +13,18 @@ from ...costs._sparse import SparseCost
 from ...geometry._points import Points
 from ...geometry._scaling import unit_rows
 from .._evidence import Evidence
-from .._score import Run, Stage, Start
+from .._score import Refine, Run, Stage, Start, searches
 from .._transport import Fit, RoundPlan, transport
 from ._canonical import canonical_distance
 from ._odds import NEIGHBOURS, Distances, Rarities, as_typical, better_of, log_odds
 from ._points import PartnerScore
 from ._populations import PopulationScore
-from ._relations import Relations
+from ._relations import Relations, signature
 
 _ROWS_PER_AXIS = 10  # that is whitened: with fewer, all rows become equally far apart
 _NOISE = 4  # times the median axis's variance: more hides noise from a fit, and weak axes too
 _ROUNDS, _STEPS = 15, 3  # on probabilities, and those of them that share one distance
+_NUDGE = 0.3  # of a signature's spread: more parts two searches further, and loses the signal
 
 
 class FeatureScore(PartnerScore):
@@ -36,8 +37,7 @@ class FeatureScore(PartnerScore):
         return min(len(source.counts), len(target.counts)) > NEIGHBOURS // 4
 
     def starts(self) -> Iterator[Start]:
-        search = Stage(self._relations.anneal, rounds=60, patience=5, gain=0.002)
-        stages = [search, Stage(self._refit, _ROUNDS)]
+        stages = self._stages
         yield Start(self._relations.first_fit(self.places), stages)
         # Where the populations differ in size, the search must know by how much.
         coarse = PopulationScore(self.source, self.target, self.evidence, self.rng)
@@ -51,6 +51,18 @@ class FeatureScore(PartnerScore):
     def resume(self, run: Run) -> Start:
         return Start(run.fit, [Stage(self._refit, 2 * _ROUNDS, patience=_STEPS, gain=0.02)])
 
+    def go_on(self, plan: scipy.sparse.csr_array, refine: Refine) -> Run:
+        fit = self._fit(self._rarities(plan + self.given, plan + self.given), plan)
+        return refine(self, Start(fit, [Stage(self._refit, _STEPS)]))
+
+    def guesses(self, refine: Refine) -> Iterator[Run]:
+        bases = zip(self.sides, self._whitened(1), strict=True)
+        sides = [np.c_[signature(side.nodes), signature(whitened)] for side, whitened in bases]
+        for _ in range(searches(self.counts)):
+            # With noise, or each search would break a tie in the same way.
+            ours, theirs = (Z + _NUDGE * Z.std() * self.rng.normal(size=Z.shape) for Z in sides)
+            yield refine(self, Start(Relations.by_signature(ours, theirs), self._stages))
+
     def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
         return -2 * run.fit.state.rows(side, nodes)  # sharper than the odds, as it is tempered
 
@@ -61,6 +73,11 @@ class FeatureScore(PartnerScore):
             plan = transport(self, self._relations.anneal(run.fit, plan, 0), None)
         # Evenly, or the map would take a fitted row to its nearest neighbour.
         return plan.largest_entries(5 * NEIGHBOURS // 2).sign(), None
+
+    @property
+    def _stages(self) -> list[Stage]:
+        search = Stage(self._relations.anneal, rounds=60, patience=5, gain=0.002)
+        return [search, Stage(self._refit, _ROUNDS)]
 
     def _refit(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
         if fit.state is not None:

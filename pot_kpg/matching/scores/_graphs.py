@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from scipy.spatial.distance import cdist
 from scipy.stats import rankdata
 
 from ...base._entries import entries, listed, minima, values_at, with_values
@@ -23,7 +24,7 @@ from ...solvers._marginals import AtMost
 from .._evidence import PRIOR_ODDS, SURE, Evidence
 from .._loop import refine
 from .._ranking import MOST_CANDIDATES
-from .._score import Findings, Run, Score, Stage, Start
+from .._score import Findings, Refine, Run, Score, Stage, Start, searches
 from .._side import Side
 from .._transport import Fit, RoundPlan
 from ._cavity import Candidates
@@ -40,11 +41,14 @@ _ROUNDS = 8  # of a stage that only has to settle
 _GAIN = 0.02  # of the merit: a search that gains less in a few rounds has stopped
 _TEMPERING = 0.7  # of the mean field's odds: at 1, its early errors confirm themselves
 _FEW = 0.05  # of the nodes: so many sure partners can be had between two unrelated graphs' hubs
+_KEYPOINTS = 20  # that a search without evidence picks for itself
 _WALK_NATS = 3  # for the cosine between two nodes' positions, from which the mean field starts
 
 
 class GraphScore(Score):
     """A fit on a list has its `Candidates` as the state, and a second opinion the first one."""
+
+    _guessed = False  # whether the pairs are its own, and so break no symmetry
 
     @staticmethod
     def require_room(source: Network, target: Network, evidence: Evidence) -> None:
@@ -109,6 +113,41 @@ class GraphScore(Score):
             run.fit if clean else self._at_evidence(),
             [self._growth(), *second_opinion * self._dense, settling],
         )
+
+    def go_on(self, plan: scipy.sparse.csr_array, refine: Refine) -> Run:
+        chances = plan.data.clip(1e-9, 1 - 1e-6)
+        cost = with_values(plan, np.log1p(-chances) - np.log(chances)) + self._standing
+        rounds = Stage(partial(self._propagate, settled=True), min(self._shape), 2, _GAIN / 4)
+        return refine(self, Start(Fit(SparseCost(cost)), [rounds]))
+
+    def guesses(self, refine: Refine) -> Iterator[Run]:
+        """The mean field from the degrees gives keypoints, from which the match then grows."""
+        if not self._dense:
+            raise ValueError(
+                "Without evidence, match compares all pairs of nodes, and these graphs have too "
+                "many nodes or types for that. Give a few pairs in K, labels= or common=."
+            )
+        (A, B), search = self._graphs, [Stage(self._mean_field, 100, 2, _GAIN)]
+        for _ in range(searches(self.counts)):
+            # With noise, or each search would break a tie in the same way.
+            ours, theirs = (
+                Z + 0.1 * self.rng.normal(size=Z.shape) for Z in (A.signature, B.signature)
+            )
+            cost = DenseCost(
+                (cdist(ours, theirs) - _WALK_NATS).astype("f4") + np.log(len(theirs), dtype="f4")
+            )
+            first = Fit(cost, (AtMost, AtMost), potentials=np.zeros(len(theirs)))
+            plan = refine(self, Start(first, search)).plan.largest_entries(1)
+            mass, i, j = entries(plan)
+            # The pairs that conserve many edges, and lose few.
+            kept = values_at(A.all @ plan @ B.all.T, i, j)
+            best = np.argsort(-mass * kept**2 / (A.degrees[i] + B.degrees[j] + 1))
+            pairs = np.c_[i, j][best[: int(np.clip(_FEW * len(ours), 1, _KEYPOINTS))]]
+            score = GraphScore(
+                self.source, self.target, replace(self.evidence, pairs=pairs), self.rng
+            )
+            score._guessed = True
+            yield refine(score, next(score.starts()))
 
     def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
         """By the edges, as far as they have support. A pair that is not listed conserves none."""
@@ -312,6 +351,7 @@ class GraphScore(Score):
     def _colours(self) -> list[np.ndarray]:
         """Integers on each side's nodes, which are equal where all the evidence on them is."""
         marks = scipy.sparse.vstack(self._anchors) @ self.rng.random(self._anchors[0].shape[1])
+        marks *= not self._guessed
         if self.evidence.common:
             features = np.vstack(self.evidence.common)
             marks = marks + 1j * np.nansum(features * self.rng.random(features.shape[1]), axis=1)

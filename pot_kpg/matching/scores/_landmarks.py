@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, permutations
 
 import numpy as np
 
@@ -16,12 +16,17 @@ _MOST = 32  # pairs; each costs a search along the edges
 _SHORT = 0.1  # at unit area: the ratio of shorter distances says little
 _STRETCH = 0.1  # the typical log ratio of two distances, which right landmarks stay within
 _FEW = 5
+_TIPS = 5, 7  # of each side: the target has spare ones, as it may rank them otherwise
 _EXCHANGES = 2  # that are tried: a body has hands and feet
 
 
 def are_enough(evidence: Evidence) -> bool:
-    """Whether the distances to them tell places apart, up to a mirror image."""
-    return len(np.unique(evidence.pairs[:, 0])) + len(evidence.shared_classes) >= 3
+    """Whether the distances to them tell places apart, up to a mirror image.
+
+    Without any evidence, the surfaces' tips stand in for them.
+    """
+    count = len(np.unique(evidence.pairs[:, 0])) + len(evidence.shared_classes)
+    return count >= 3 or not evidence.pieces
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,22 @@ class Landmarks:
                 (np.flatnonzero(ys == c), np.flatnonzero(yt == c)) for c in evidence.shared_classes
             ]
         return cls(sides, sets)
+
+    @classmethod
+    def guessed(cls, sides: tuple[SurfaceNodes, SurfaceNodes], count: int) -> list["Landmarks"]:
+        """The tips of two whole surfaces, in the ways of pairing them that best keep distances."""
+        tips, between = [], []
+        for side, number in zip(sides, _TIPS, strict=True):
+            first = side.distance([np.linalg.norm(side.points, axis=1).argmax()]).argmax()
+            tips.append(side.farthest([first], number, np.arange(len(side.mass))))
+            between.append(np.array([side.distance([tip])[tips[-1]] for tip in tips[-1]]))
+        size = min(map(len, tips))
+        ways = np.array(list(permutations(range(len(tips[1])), size)))
+        misfits = abs(between[1][ways[:, :, None], ways[:, None]] - between[0][:size, :size])
+        return [
+            cls(sides, [(tips[0][[k]], tips[1][[other]]) for k, other in enumerate(way)])
+            for way in ways[np.argsort(misfits.sum((1, 2)))[:count]]
+        ]
 
     def __len__(self) -> int:
         return len(self.sets)

@@ -118,14 +118,14 @@ class ModeScore(Score):
         return self._start(places, _PLACES_REG, reading, _PLACES_STEP)
 
     def resume(self, run: Run) -> Start:
-        near_copy = self._misfit(run.plan) < 4 * _NEAR_COPY
+        near_copy = self.misfit(run.plan) < 4 * _NEAR_COPY
         return Start(run.fit, [Stage(self._on_all_nodes, 8 if near_copy else 1, 2, gain=0.1)])
 
     def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
         return heavy_tailed(super().predict(run, side, nodes))
 
     def findings(self, run: Run) -> Findings:
-        plan, misfit, (S, T) = _without_ties(run), self._misfit(run.plan), self._sides
+        plan, misfit, (S, T) = _without_ties(run), self.misfit(run.plan), self._sides
         bodies = has_body(S, T, plan), has_body(T, S, plan.T.tocsr())
         present = [part * body for part, body in zip(self._shared, bodies, strict=True)]
         doubt = _DOUBT_AREA * misfit**2 / (misfit + _NEAR_COPY)
@@ -169,12 +169,12 @@ class ModeScore(Score):
         if reading.places:
             features = _stack((1, features), (_PLACES_WEIGHT, reading.places))
         reg = max(_REG_PER_RESIDUAL * _mean_cost(features, plan), 1e-6)
-        merit = _MIRROR_HANDICAP**-reading.mirrored / self._misfit(plan) if resolution == 1 else 0.0
+        merit = _MIRROR_HANDICAP**-reading.mirrored / self.misfit(plan) if resolution == 1 else 0.0
         fit = _fit(features, reg, last.weights, reading)
         # Many modes would learn a pinned pair by heart, right or wrong.
         return replace(fit, pinned=step < _ROUNDS - 2, merit=merit)
 
-    def _misfit(self, plan: RoundPlan) -> float:
+    def misfit(self, plan: RoundPlan) -> float:
         """0 for an isometry, and near 1 for a random plan."""
         return max(1 - self._align(plan, self._rank)[2].mean(), 0) + 1e-5
 

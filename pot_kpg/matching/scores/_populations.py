@@ -23,7 +23,7 @@ from ...costs._factored import FactoredCost
 from ...geometry._scaling import standardise
 from ...solvers._marginals import Fixed, Penalised
 from .._ranking import MOST_CANDIDATES
-from .._score import Findings, Run, Stage, Start
+from .._score import Findings, Refine, Run, Stage, Start
 from .._side import Side
 from .._smooth import diffusion_guide, turned_cost
 from .._transport import Fit, RoundPlan, transport
@@ -50,6 +50,10 @@ class PopulationScore(PointScore):
         """The run may have lacked the evidence that shows unequal sizes, so it chooses again."""
         stages = [Stage(self._choose_sizes), Stage(self._refit, _ROUNDS), Stage(self._on_all_nodes)]
         return Start(self._refit(run.fit, run.plan, 0), stages)
+
+    def go_on(self, plan: scipy.sparse.csr_array, refine: Refine) -> Run:
+        """Its rounds are few, and the evidence guides them all."""
+        return self.finish(refine(self, next(self.starts())), refine)
 
     def for_finer_score(self) -> Start:
         """Rounds that end in a plan between all nodes, with the weights that it has found."""

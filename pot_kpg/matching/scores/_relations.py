@@ -13,7 +13,7 @@ import scipy.sparse
 
 from ...base._devices import Device, device_of
 from ...base._entries import entries
-from ...base._indices import spread
+from ...base._indices import slices, spread
 from ...costs._factored import FactoredCost
 from ...geometry._scaling import on_sphere, unit_rows
 from ...solvers._marginals import Fixed
@@ -21,6 +21,7 @@ from .._transport import Fit, RoundPlan
 
 _SWEEPS = 4
 _SAMPLE = 500  # rows that show the scores' spread
+_COMPARED, _QUANTILES = 4000, 16  # rows, and ranks from either end, of a signature
 _ANNEALING = 12  # rounds: a soft plan mends a poor start, and a sharper one then tells rows apart
 _SHARPNESS = 0.55, 0.95  # first and last, over that at which the best of n random scores takes all
 
@@ -45,6 +46,12 @@ class Relations:
         x, y = A @ cross, B @ cross.T
         return _fit(FactoredCost(-x * _scales(x, A), B * _scales(y, B)), 0)
 
+    @staticmethod
+    def by_signature(ours: np.ndarray, theirs: np.ndarray) -> Fit:
+        """From features that each side has computed of itself."""
+        x, y = (unit_rows(Z).astype(np.float32) for Z in (ours, theirs))
+        return _fit(FactoredCost(-x, y), 0)
+
     def anneal(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
         cost, by_row, by_column = self.minus_cosines(plan)
         cost = _LeftOut(cost.left, cost.right, plan, by_row, by_column)
@@ -66,6 +73,17 @@ class Relations:
         f, g = _scales(x, A), _scales(y, B)
         cost = FactoredCost(np.c_[-x, A] * f, np.c_[B, b * origins] * g)
         return cost, (a * f)[:, 0], (b * g)[:, 0]
+
+
+def signature(Z: np.ndarray) -> np.ndarray:
+    """Quantiles of each row's cosines to its own side (Artetxe et al., 2018), partly whitened."""
+    rows = unit_rows(Z).astype(np.float32)
+    others = rows[np.argsort(Z[:, 0], kind="stable")[spread(len(Z), _COMPARED)]]
+    ranks = np.geomspace(1 / _COMPARED, 0.5, _QUANTILES) * len(others)
+    ranks = np.r_[ranks, -2 - ranks.clip(None, len(others) - 2)].astype(int)
+    found = np.vstack([np.sort(rows[part] @ others.T)[:, ranks] for part in slices(len(Z), 1024)])
+    U, strengths, Vt = np.linalg.svd((found - found.mean(0)) / (found.std(0) + 1e-6), False)
+    return (U * np.sqrt(strengths)) @ Vt
 
 
 def _scales(predicted: np.ndarray, own: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from scipy.special import softmax
 from ...base._entries import entries, listed, minima
 from ...base._indices import spread
 from ...costs._sparse import SparseCost
+from .._evidence import SURE
 from .._score import Findings, Refine, Run, Stage, Start
 from .._side import Side
 from .._transport import Fit, RoundPlan
@@ -32,19 +33,26 @@ _MOST_FITTED = 5000  # source nodes
 _CANDIDATES = 16  # of each node
 _BENDS = np.geomspace(1e-5, 0.1, 13)  # prior variances of the warp, over the target's
 _COMPLETE = 0.85  # of the shared area: no lattice that has slipped finds so many partners
+_EXACT = 0.05  # spacings: the error of partners that need not be many
 _SHIFT = 3.5  # spacings, by which a control misses every true partner
 
 
 class WarpScore(PositionScore):
     """`PositionScore`, which takes the sides for slices if their partners do not stand out."""
 
+    def go_on(self, plan: scipy.sparse.csr_array, refine: Refine) -> Run | None:
+        mass, i, j = entries(plan)
+        pairs = np.r_[self.evidence.pairs, np.c_[i, j][mass > SURE]]
+        if len(pairs) <= self._tables[0].shape[1]:
+            return None
+        return self.finish(refine(self, self.from_pairs(pairs)._replace(stages=())), refine)
+
     def finish(self, run: Run, refine: Refine) -> Run:
         run = super().finish(run, refine)
         slices = _SliceScore(self.source, self.target, self.evidence, self.rng)
         warp = run.fit.state
-        if len(self.evidence.pairs) < 3 or run.fit.merit > _COMPLETE * min(
-            part.sum() for part in slices.shared(warp.means)
-        ):
+        shared = min(part.sum() for part in slices.shared(warp.means))
+        if len(self.evidence.pairs) < 3 or run.fit.merit > _COMPLETE * shared:
             return run
         # Partners that are as plain under a warp that is surely wrong come from even spacing.
         blind = replace(self.evidence, pairs=self.evidence.pairs[:0])
@@ -52,8 +60,10 @@ class WarpScore(PositionScore):
         shift = _SHIFT * np.median(slices.spacing) / np.sqrt(warp.means.shape[1])
         shifted = run._replace(fit=replace(run.fit, state=warp._replace(means=warp.means + shift)))
         chance = refine(control, control.resume(shifted)).fit.merit
-        found = np.sum(run.plan.matrix().data > 0.5) - len(self.evidence.pairs)
-        if run.fit.merit > 2 * chance and found > run.plan.marginals[0].sum() / 3:
+        # A warp can pick a few near pairs out of any two samples, but not very near ones.
+        is_exact = np.sqrt(np.median(warp.variances)) < _EXACT * np.median(slices.spacing)
+        enough = run.sure_partners() if is_exact else run.fit.merit > shared / 5
+        if enough and run.fit.merit > 2 * chance:
             return run
         return refine(slices, next(slices.starts()))
 
@@ -108,8 +118,9 @@ class _SliceScore(PositionScore):
 
     @cached_property
     def _noise(self) -> np.ndarray:
-        """Of a coordinate of a given pair, whose target is only the nearest."""
-        return self.spacing**2 / 6
+        """Of a coordinate of a given pair, whose target is only the nearest, but for an anchor."""
+        is_anchor = self.sides[1].first_rows >= len(self.target) - self.target.anchors
+        return self.spacing**2 / np.where(is_anchor, 60, 6)
 
     def _drawn(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
         return self._fit(self._regress(fit.state.means), None)

@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from ...base._entries import entries, listed
+from ...base._errors import warn
 from ...geometry._mesh import Surface
 from ...geometry._surface_nodes import SurfaceNodes
 from .._evidence import SURE
@@ -24,6 +25,7 @@ _CANDIDATES = 12  # of each node
 _FAR = 0.05  # at unit area: nearer nodes of two registered surfaces lie on each other
 _BEYOND = 0.2  # of a far region: if more of it is nearest to a boundary, it was cut off
 _LARGE = 0.15  # of a side's area: a larger region is cut off in any case, and the cut was closed
+_LONG = 0.2  # at unit area: longer edges miss a shape's parts
 _CENTRES = 900  # of the warp: more follow finer detail, and its time grows as the cube
 
 
@@ -44,7 +46,19 @@ def surface_findings(
         maps.append(_warp(*ends, directed, pairs, confidence[s], present[s]))
     plan = scipy.sparse.csr_array(spreads[0] @ plan @ spreads[1].T, dtype=np.float32)
     plan.eliminate_zeros()
-    return Findings(plan, (sides[0], sides[1]), tuple(maps), mirrors)
+    _warn_of_long_faces(*surfaces)
+    mirrors |= maps[0].shape == (2, 2) and np.linalg.det(maps[0].affine()[0]) < 0
+    return Findings(plan, (sides[0], sides[1]), tuple(maps), mirrors=bool(mirrors))
+
+
+def _warn_of_long_faces(source: Surface, target: Surface) -> None:
+    for own, other in ((source, target), (target, source)):
+        length, finer = (_spacing(side.nodes, side.nodes.points) for side in (own, other))
+        if length > max(_LONG, 3 * finer):
+            warn(
+                f"The faces of the {own.name} are too long for a good match, since only vertices "
+                "can be partners. Subdivide them, as trimesh's subdivide_to_size does."
+            )
 
 
 def chances(

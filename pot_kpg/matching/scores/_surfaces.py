@@ -4,11 +4,13 @@ The best registration then starts a finer score, if the surfaces allow one: that
 they share their vertices, and that for modes if both are whole.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import scipy.sparse
+from scipy.spatial import KDTree
 
 from ...geometry._distances import distance_factors
 from ...geometry._mesh import Surface
@@ -25,6 +27,10 @@ _FINE = 900  # nodes of the last sample, to the unit of area
 _ROUNDS, _RESUMED = 12, 0.4  # and the progress at which the last ones start
 _DOUBT = 1.3  # how much better a reading must fit, if it exchanges two landmarks or mirrors
 _HELD = 4  # the power of the landmarks' number in the merit: with fewer, any shape fits better
+_GUESSES = 10  # ways of pairing the tips, where there is no evidence
+_STANDS_OUT = 1.5  # times their median merit, which the best on a sphere stays below
+_ALIKE = 0.12  # the misfit of the modes between two poses: more would pass unrelated smooth shapes
+_NEAR = 0.08  # at unit area: nearer partners are the same answer
 _WHOLE = 0.95  # of each side's area: with less in common, their modes differ
 _DOUBT_AREA = 0.08  # within which a partner lies, over the misfit
 
@@ -46,6 +52,32 @@ class SurfaceScore(Score):
             readings.append(Registration.start(given, sign=-1))
         for reading in [*readings, *map(Registration.start, given.repairs())]:
             yield Start(reading.fit(), [Stage(partial(self._refit, 0.0), _ROUNDS)])
+
+    def go_on(self, plan: scipy.sparse.csr_array, refine: Refine) -> Run | None:
+        """A registration keeps nothing of an earlier one, but spares the folds."""
+        runs = [refine(self, start) for start in self.starts()]
+        return self.finish(max(runs, key=lambda run: run.fit.merit), refine) if runs else None
+
+    def guesses(self, refine: Refine) -> Iterator[Run]:
+        for marks in Landmarks.guessed((self.source.nodes, self.target.nodes), _GUESSES):
+            for mirrors in (False, True):
+                fit = Registration.start(marks, mirrors).fit()
+                yield refine(self, Start(fit, [Stage(partial(self._refit, 0.0), _ROUNDS)]))
+
+    def stands_out(self, runs: Sequence[Run], same: np.ndarray, finished: Run) -> bool:
+        """Over the wrong ways of pairing the tips, and in the modes, which no search has used."""
+        ahead = runs[0].fit.merit > _STANDS_OUT * np.median([run.fit.merit for run in runs])
+        if isinstance(finished.score, ModeScore):
+            return bool(ahead and finished.score.misfit(finished.plan) < _ALIKE)
+        return isinstance(finished.score, VertexScore)
+
+    def partners(self, run: Run) -> np.ndarray:
+        ours, theirs = run.fit.state.settled()
+        return KDTree(theirs).query(ours)[1]
+
+    def are_near(self, some: np.ndarray, others: np.ndarray) -> np.ndarray:
+        points = self.target.nodes.points
+        return np.linalg.norm(points[some] - points[others], axis=1) < _NEAR
 
     def resume(self, run: Run) -> Start:
         fit = run.fit.state.on_samples(_FINE, _RESUMED).fit()

@@ -49,7 +49,7 @@ class VertexScore(PositionScore):
         for guess, k in product(placed, spread(len(marks), _PATCHES)):
             i, pair = marks.distances[0][:, k].argsort(kind="stable")[:_PATCH], marks.sets[k]
             images = guess[i]
-            if len(pair[0]) == len(pair[1]) == 1:
+            if len(pair[0]) == len(pair[1]) == 1 and len(self.evidence.pairs):
                 images += Y[pair[1]] - images[0]
             design = np.c_[X[i], np.ones(_PATCH)]
             for _ in range(4):  # iterated closest points, of which some lie beyond a boundary
