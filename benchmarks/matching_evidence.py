@@ -65,10 +65,10 @@ def anchors(folder):
 def rounds(folder):
     """Four rounds of ten suggested questions, whose answer may be that there is no partner."""
     groups = {
-        "MiniLM and DistilBERT, half in common": draws(tasks.half_in_common, folder, tasks.ENCODERS[1:2], 2),
+        "captions, half in common": draws(tasks.half_in_common, folder, tasks.ENCODERS[1:2], 2),
         "yeast": draws(tasks.graphs, folder, ["yeast"], 2),
         "SNARE-seq": draws(tasks.cells, folder, ["SNARE-seq"], 2),
-    }  # fmt: skip
+    }
     for name, (drawn,) in groups.items():
         found = np.array([_loop(task) for task in drawn]).T
         print(name)

@@ -282,8 +282,7 @@ def shapes(folder, name, rng, scans=(False, False), count=5):
         (V, F, ours), (W, G, theirs) = ([file[k] for k in ("V", "F", "corr")] for file in files)
     order, edges = rng.permutation(len(W)), edge_lengths(V, F)
     place = np.argsort(order)
-    first = dijkstra(edges, False, rng.choice(ours))[ours]
-    chosen, theirs = [np.where(first < np.inf, first, -1).argmax()], place[theirs]
+    chosen, theirs = [rng.integers(len(ours))], place[theirs]
     while len(chosen) < count:
         chosen.append(dijkstra(edges, False, ours[chosen], min_only=True)[ours].argmax())
     truth, K = np.full(len(V), -1), np.column_stack([ours[chosen], theirs[chosen]])

@@ -14,7 +14,7 @@ from ._matching import Matching
 from ._score import Findings, Refine, Score
 
 _CANDIDATES = 10  # of an item, that are taken over
-_GROWTH = 1.5  # of the evidence, after which partners are sought anew where none were found
+_GROWTH = 2  # of the evidence, after which partners are sought anew where none were found
 
 
 def require_same_items(start: Any, sides: Sequence) -> None:
