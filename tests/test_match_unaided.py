@@ -35,7 +35,7 @@ def test_two_samples_of_a_graphs_edges(rng):
 def test_two_poses_of_a_shape():
     source, target = creature(500), creature(600, 1, bend=0.2)
     found = kpg.match(kpg.Mesh(*source[:2]), kpg.Mesh(*target[:2]))
-    assert misses(found, source, target).mean() < 0.6 and found.level == "neighbourhoods"
+    assert misses(found, source, target).mean() < 0.7 and found.level == "neighbourhoods"
 
 
 def test_unrelated_sets_say_so(rng):

@@ -61,7 +61,7 @@ def embed_links(plans: dict, sides: Sequence[Side], count: int) -> list[np.ndarr
     else:
         start = np.random.default_rng(0).normal(size=size)
         values, vectors = eigsh(W, count, which="LA", v0=start, tol=1e-4)
-    Z = (vectors * values.clip(0))[:, np.argsort(-values)[:count]]
+    Z = (vectors * values.clip(0) ** (len(sides) - 1))[:, np.argsort(-values)[:count]]
     Z = unit_rows(Z) * (np.linalg.norm(Z, axis=1, keepdims=True) > 1e-9)
     own = np.split(Z, np.cumsum([len(side.weights) for side in sides])[:-1])
     found = [Z.copy() for Z in own]

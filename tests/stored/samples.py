@@ -128,10 +128,13 @@ def newer_domains():
     i = np.arange(len(Xs))
     edges = np.r_[i, i], np.r_[(i + 1) % len(i), i * i % len(i)]
     typed = kpg.Graph.from_edges(*edges, types=edges[1] % 3, directed=True)
-    scan = kpg.Mesh(Xs)
+    scan, same = kpg.Mesh(Xs), np.c_[i, i][::3]
+    between = {("a", "b"): same, ("b", "c"): same * [1, -1] + [0, len(i) - 1]}
     return {
         "graph_typed": typed,
         "mesh_scan": scan,
+        "many_sets": kpg.match_all({"a": Xs, "b": 2 * Xs, "c": Xs[::-1]}, between),
+        "matching_answers": kpg.match(Xs, 2 * Xs[:20], [*PAIRS, (23, None)]),
         "matching_scans": kpg.match(scan, kpg.Mesh(2 * Xs, FACES), anchors=(Xs[::4], 2 * Xs[::4])),
     }
 
@@ -231,6 +234,12 @@ def _report(name, found):
     if name in ("report_named", "report_transposed", "report_duplicates", "report_common"):
         answers |= {"images": found.transform(Xs + 0.1), "map": np.vstack(found.affine_map())}
     return answers
+
+
+def _many(name, every):
+    Z = np.vstack(list(every.embed(2).values()))
+    found = {"table": every.to_frame().round(6).to_csv(), "embedding": Z @ Z.T}
+    return found | {"partner": every["c", "a"].partner, "reliable": every.reliable}
 
 
 def _graph(name, domain):

@@ -68,8 +68,11 @@ class FeatureScore(PartnerScore):
 
     def for_maps(self, run: Run) -> tuple[Any, np.ndarray | None]:
         """Rows without a partner still have neighbours, which the soft plan of the search finds."""
-        plan = run.plan
-        for _ in range(round(_ROUNDS / 2 * (1 - self._overlap(plan.matrix())))):
+        plan, rounds = run.plan, round(_ROUNDS / 2 * (1 - self._overlap(run.plan.matrix())))
+        if run.sure_partners() < self.places[0].shape[1] and rounds > _ROUNDS / 3:
+            # So few may be invented, and would lead it astray.
+            plan, rounds = transport(self, self._relations.first_fit(self.places), None), _ROUNDS
+        for _ in range(rounds):
             plan = transport(self, self._relations.anneal(run.fit, plan, 0), None)
         # Evenly, or the map would take a fitted row to its nearest neighbour.
         return plan.largest_entries(5 * NEIGHBOURS // 2).sign(), None

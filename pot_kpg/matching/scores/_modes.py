@@ -90,7 +90,7 @@ class ModeScore(Score):
     def starts(self) -> Iterator[Start]:
         """From the shapes' signatures and the evidence, as it is and mirrored."""
         (S, T), marks = self._sides, Landmarks.of(self._sides, self.evidence)
-        terms = [(_SIGNATURE_WEIGHT, (S.signature(), T.signature()))]
+        terms = [(_SIGNATURE_WEIGHT, self._signatures)]
         if len(marks):
             a, b = marks.distances
             terms.append(_term(a / (S.mass @ a + 1e-9), b / (T.mass @ b + 1e-9), S.mass))
@@ -114,6 +114,9 @@ class ModeScore(Score):
         guide = _stack(
             _term(a * found.landmarks.scale, b, self._sides[0].mass), *self._common(True)
         )
+        if not self.evidence.pieces:  # its landmarks are only near each other
+            reading = _Reading(self._signatures, found.reverses, found.deformation.mirrors)
+            return self._start(places, _PLACES_REG, reading, 0)
         reading = _Reading(guide, found.reverses, found.deformation.mirrors, places)
         return self._start(places, _PLACES_REG, reading, _PLACES_STEP)
 
@@ -131,6 +134,10 @@ class ModeScore(Score):
         doubt = _DOUBT_AREA * misfit**2 / (misfit + _NEAR_COPY)
         confidence = chances(self._sides, plan, present, (doubt, doubt))
         return surface_findings(self, plan, confidence, present, run.fit.state.mirrors)
+
+    @property
+    def _signatures(self) -> _Features:
+        return self._sides[0].signature(), self._sides[1].signature()
 
     def _start(self, cost: _Features, reg: float, reading: _Reading, first: int) -> Start:
         samples = (side.sample(_SAMPLE) for side in self._sides)

@@ -59,20 +59,10 @@ class SurfaceScore(Score):
         return self.finish(max(runs, key=lambda run: run.fit.merit), refine) if runs else None
 
     def guesses(self, refine: Refine) -> Iterator[Run]:
-        def searched(marks: Landmarks, mirrors: bool) -> Run:
-            fit = Registration.start(marks, mirrors).fit()
-            return refine(self, Start(fit, [Stage(partial(self._refit, 0.0), _ROUNDS)]))
-
-        guessed = Landmarks.guessed((self.source.nodes, self.target.nodes), _GUESSES)
-        runs = [searched(marks, mirrors) for marks in guessed for mirrors in (False, True)]
-        yield from runs
-        # A shape may have fewer tips, and the last one is then any spot.
-        best = max(runs, key=lambda run: run.fit.merit).fit.state
-        sets = best.landmarks.sets
-        for k in range(len(sets) * (len(sets) > 3)):
-            run = searched(replace(best.landmarks, sets=sets[:k] + sets[k + 1 :]), best.reverses)
-            merit = run.fit.merit * (len(sets) / (len(sets) - 1)) ** _HELD / _DOUBT
-            yield run._replace(fit=replace(run.fit, merit=merit))
+        for marks in Landmarks.guessed((self.source.nodes, self.target.nodes), _GUESSES):
+            for mirrors in (False, True):
+                fit = Registration.start(marks, mirrors).fit()
+                yield refine(self, Start(fit, [Stage(partial(self._refit, 0.0), _ROUNDS)]))
 
     def stands_out(self, runs: Sequence[Run], same: np.ndarray, finished: Run) -> bool:
         """Over the wrong ways of pairing the tips, and in the modes, which no search has used."""
