@@ -32,7 +32,8 @@ def guess(score: Score, refine: Refine) -> tuple[Findings, float]:
         replace(side, confidence=np.minimum(side.confidence, np.resize(cap, len(side.weights))))
         for side, cap in zip(findings.sides, (shares, back), strict=True)
     )
-    return replace(findings, sides=(source, target), mirrors=False), _NATS * stands_out
+    findings = replace(findings, sides=(source, target), model=type(score).__name__, mirrors=False)
+    return findings, _NATS * stands_out
 
 
 def _is_repeated(score: Score, partners: list[np.ndarray], k: int) -> bool:

@@ -346,7 +346,9 @@ class Matching(Stored):
             Positions in the source, the most useful first. None of them is in K.
         """
         answered = self._pairs[self._pairs[:, 0] >= 0, 0]
-        return suggestions(self._source, self.confidence, answered, read_count("n", n))
+        # A match of format 2 has all or nothing as the chance of a partner, which ranks no item.
+        present = self._source.present * bool(self._history[0])
+        return suggestions(self._source, self.confidence, present, answered, read_count("n", n))
 
     def __repr__(self) -> str:
         (source, target), suspects = self._sides, np.flatnonzero(self._trust < TRUSTED)

@@ -8,7 +8,9 @@ _NO_PARTNER = 0.05  # what that answer teaches, against a pair
 _NEAR = 0.3  # what is left of a node's doubt once a neighbour is known
 
 
-def suggestions(side: Side, confidence: np.ndarray, known: np.ndarray, count: int) -> np.ndarray:
+def suggestions(
+    side: Side, confidence: np.ndarray, present: np.ndarray, known: np.ndarray, count: int
+) -> np.ndarray:
     """An item's doubt times that of its neighbours, with each choice easing the doubt around it."""
     nodes, first = np.unique(side.node_of, return_index=True)
     free = side.counts > 0
@@ -18,7 +20,7 @@ def suggestions(side: Side, confidence: np.ndarray, known: np.ndarray, count: in
     doubt = np.zeros(len(free))
     doubt[nodes] = (1 - confidence[first]) * side.covered[nodes] + 1e-9
     # An answer teaches most if it is a pair.
-    worth = _NO_PARTNER + side.present / (side.present[free].max(initial=0) + 1e-9)
+    worth = _NO_PARTNER + present / (present[free].max(initial=0) + 1e-9)
     doubt[~free], links, chosen = 0, side.links.sign(), []
     for _ in range(count):
         chosen.append(int(np.where(free, worth * doubt * (links @ doubt), -1).argmax()))

@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from sklearn.manifold import TSNE
 
 from ..base._backends import Array
+from ..base._indices import spread
 from ..base._labels import read_labels, shared_codes
 from ..base._names import by_name
+from ..base._threads import GLOBAL_STATE
 from ..matching._evidence import TRUSTED
 from ..matching._many import MultiMatching
 from ..matching._matching import Matching
@@ -16,6 +19,7 @@ from ._canvas import COLOURS, PLAIN, read_axes
 from ._input import names_of, read_class_codes
 from ._sides import GREY, MARKERS, class_colours, explain
 
+_SHOWN = 3000  # items of several sets: t-SNE takes long for more
 _NAMED = 5  # suspect pairs: more would overlap
 
 
@@ -23,6 +27,8 @@ def embedding(
     found: Matching | MultiMatching, *, ys: Array = None, yt: Array = None, ax: Axes | None = None
 ) -> Axes:
     """Draw both sides on the first two axes of :meth:`~pot_kpg.Matching.embed`.
+
+    Several sets get a t-SNE map of their embedding instead, with up to 3000 of their items.
 
     Parameters
     ----------
@@ -113,8 +119,13 @@ def _several(found: MultiMatching, ys: dict, ax: Axes) -> Axes:
         shared_codes(labels),
         np.clip(8000 / max(map(len, places.values())), 3, 26),
     )
-    for k, ((name, Z), marker) in enumerate(zip(places.items(), cycle("o^sDvP"))):
-        colours = class_colours(codes[k] if ys else np.full(len(Z), k))
+    shown = [spread(len(Z), _SHOWN // len(places)) for Z in places.values()]
+    stacked = np.vstack([Z[rows] for Z, rows in zip(places.values(), shown, strict=True)])
+    with GLOBAL_STATE:
+        flat = TSNE(perplexity=min(30, len(stacked) / 4), random_state=0).fit_transform(stacked)
+    parts = np.split(flat, np.cumsum([len(rows) for rows in shown])[:-1])
+    for k, (name, Z, marker) in enumerate(zip(places, parts, cycle("o^sDvP"))):
+        colours = class_colours(codes[k][shown[k]] if ys else np.full(len(Z), k))
         ax.scatter(Z[:, 0], Z[:, 1], area, colours, marker=marker, alpha=0.6, linewidths=0)
         ax.scatter([], [], 25, GREY if ys else colours[:1], marker=marker, label=str(name))
     for code, name in enumerate(classes[: len(COLOURS)]):
