@@ -24,7 +24,7 @@ SOME = GAPS.dropna()[::-1]
 
 def read(Fs, Ft):
     sides = read_domain("source", F), read_domain("target", F)
-    return read_evidence(*sides, (), None, (Fs, Ft), (), None).common
+    return read_evidence(*sides, (), None, (Fs, Ft), (), None)[0].common
 
 
 @pytest.mark.parametrize(

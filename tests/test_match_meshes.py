@@ -266,6 +266,7 @@ def test_the_spectrum_is_that_of_the_sphere(parts):
 
 
 @pytest.mark.filterwarnings("ignore:The match is not reliable")
+@pytest.mark.filterwarnings("ignore:The faces of the source are too long")
 @pytest.mark.parametrize("other", [None, 4, 30])
 def test_a_single_triangle_gets_an_answer(other):
     triangle = Shape(np.eye(3), np.array([[0, 1, 2]]), np.eye(3))

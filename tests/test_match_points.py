@@ -257,7 +257,7 @@ NAN = np.where(np.arange(300)[:, None] == 7, np.nan, D.source)
         ({"K": [0, 1, 2]}, r"K must hold \(source, target\) pairs"),
         ({"exclude": D.K[:1]}, "in both K and exclude"),
         ({"source": (D.source, D.K)}, "pass Mesh"),
-        ({"labels": ("type", "type")}, r"labels\[0\].*'type'"),
+        ({"labels": ("type", "type")}, "labels names 'type'.*no AnnData"),
         ({"by": "index"}, "by"),
         ({"labels": np.zeros(300)}, r"labels must be the pair \(ys, yt\)"),
         ({"labels": ([0, 1], [0, 1])}, r"labels\[0\].*300"),

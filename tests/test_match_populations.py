@@ -11,7 +11,7 @@ from views import populations, view
 
 import pot_kpg as kpg
 from pot_kpg.geometry._points import Points
-from pot_kpg.matching import _match
+from pot_kpg.matching import _request
 from pot_kpg.matching._labels import class_probabilities
 from pot_kpg.matching._side import Side
 from pot_kpg.matching.scores._populations import PopulationScore
@@ -21,7 +21,7 @@ from pot_kpg.metrics import foscttm
 @pytest.fixture
 def one_score(monkeypatch):
     """The finer scores lose on populations, and take most of the time."""
-    monkeypatch.setitem(_match._SCORES, Points, ("a table of points", [PopulationScore]))
+    monkeypatch.setitem(_request._SCORES, Points, ("a table of points", [PopulationScore]))
 
 
 def few_labels(y, per_class):
