@@ -49,9 +49,13 @@ class Components(Stored):
     @cached_property
     def neighbours(self) -> NeighbourGraph:
         """Its rows are the nodes. Weak components are shrunk, as by a Wiener filter."""
+        return NeighbourGraph(self.nodes[:, :64] * self.shrinkage)
+
+    @property
+    def shrinkage(self) -> np.ndarray:
         variances = np.mean(self.nodes**2, 0)
         noise = _NOISE * np.median(variances) if len(variances) >= _NOISY_FROM else 0
-        return NeighbourGraph((self.nodes * (variances / (variances + noise + 1e-300)))[:, :64])
+        return (variances / (variances + noise + 1e-300))[:64]
 
     @property
     def counts(self) -> np.ndarray:

@@ -1,5 +1,8 @@
 """A robust, unit-free embedding of one domain, in which neighbours are looked for."""
 
+from collections.abc import Iterable
+from hashlib import sha256
+
 import numpy as np
 import scipy.sparse
 from sklearn.decomposition import PCA
@@ -7,6 +10,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 
 from ..base._arrays import to_host
 from ..base._backends import Array
+from ..base._indices import slices
 from ..base._stored import Stored
 from ..base._threads import GLOBAL_STATE
 
@@ -58,16 +62,23 @@ class Embedding(Stored):
 
 def distinct_rows(X: Array) -> tuple[np.ndarray, np.ndarray]:
     """The first of each set of identical rows, and each row's place among those."""
-    if scipy.sparse.issparse(X):
-        X = X.sorted_indices()
-        X.eliminate_zeros()
-        indices, values = (np.split(part, X.indptr[1:-1]) for part in (X.indices, X.data))
-        keys = (i.tobytes() + x.tobytes() for i, x in zip(indices, values, strict=True))
-    else:
-        keys = ((row + 0.0).tobytes() for row in X)  # -0.0 is 0.0
+    return distinct_rows_of(X[part] for part in slices(X.shape[0], 4096))
+
+
+def distinct_rows_of(blocks: Iterable[Array]) -> tuple[np.ndarray, np.ndarray]:
     seen: dict[bytes, int] = {}
+    keys = (sha256(row).digest() for X in blocks for row in _as_bytes(X))
     places = np.array([seen.setdefault(key, len(seen)) for key in keys])
     return np.unique(places, return_index=True)[1], places
+
+
+def _as_bytes(X: Array) -> Iterable:
+    if not scipy.sparse.issparse(X):
+        return np.ascontiguousarray(X + 0.0)  # -0.0 is 0.0
+    X = X.sorted_indices()
+    X.eliminate_zeros()
+    indices, values = (np.split(part, X.indptr[1:-1]) for part in (X.indices.astype(int), X.data))
+    return (i.tobytes() + x.tobytes() for i, x in zip(indices, values, strict=True))
 
 
 def draw_in_outliers(X: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -29,6 +30,10 @@ class Geometry(ABC):
 
     @abstractmethod
     def __len__(self) -> int: ...
+
+    def whole(self) -> Self:
+        """Ready for work on all its items at once."""
+        return self
 
     @cached_property
     def structure(self) -> Array:

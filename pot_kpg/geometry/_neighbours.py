@@ -14,6 +14,7 @@ from ..base._entries import largest_in_rows, listed
 from ..base._indices import spread
 from ..base._stored import Stored
 from ..base._threads import GLOBAL_STATE
+from ..costs._search import is_indexed, nearest
 from ._embedding import Embedding, embedding_bytes
 from ._scaling import standardise
 
@@ -123,6 +124,9 @@ class NeighbourGraph(Stored):
         points = self.nodes if X is None else self._embed(X)
         return self._nearest(points, min(self._size + 1, len(self.nodes)))
 
+    def embedded(self, X: Array) -> np.ndarray:
+        return self._embed(X)
+
     def seeds(self, rows: np.ndarray) -> np.ndarray:
         """A column for each of some rows, which marks its node."""
         return np.equal.outer(np.arange(len(self.nodes)), self.node_of[rows]) * 1.0
@@ -148,6 +152,10 @@ class NeighbourGraph(Stored):
         return {**vars(self), "_search": None}  # a pickle of it is tied to scikit-learn's version
 
     def _nearest(self, points: np.ndarray | None, count: int) -> tuple[np.ndarray, np.ndarray]:
+        size = len(self.nodes)
+        if points is None and is_indexed(size, size):
+            found, squares = nearest(self.nodes, self.nodes, count + 1)
+            return np.sqrt(squares[:, 1:], dtype=float), found[:, 1:]
         with GLOBAL_STATE:
             self._search = self._search or NearestNeighbors().fit(self.nodes)
             return self._search.kneighbors(points, count)
@@ -172,8 +180,8 @@ class CoarseGraph:
     def __init__(self, graph: NeighbourGraph) -> None:
         nodes = spread(len(graph.nodes), _COARSE)
         self.rows, self._graph = graph.first_rows[nodes], graph.among(nodes)
-        distances, nearest = self._graph._nearest(graph.nodes, min(_BLENDED, len(nodes)))
-        self._blend = self._graph._links(distances, nearest, distances[:, 0] < _SAME)[graph.node_of]
+        distances, near = self._graph._nearest(graph.nodes, min(_BLENDED, len(nodes)))
+        self._blend = self._graph._links(distances, near, distances[:, 0] < _SAME)[graph.node_of]
         self._pool = scipy.sparse.diags_array(1 / (self._blend.sum(0) + 1e-30)) @ self._blend.T
 
     def averaged(self, values: np.ndarray, steps: int) -> np.ndarray:

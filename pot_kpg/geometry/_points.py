@@ -1,17 +1,19 @@
 """A domain that is a table of points with a metric."""
 
+import copy
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import scipy.sparse
 
 from ..base._arrays import extremes, read_matrix, to_host
 from ..base._backends import Array, backend_of, is_tensor, is_traced
 from ..base._devices import device_of, is_torch
 from ..base._indices import slices, spread
-from ..base._limits import AUTOGRAD_COPIES
+from ..base._limits import AUTOGRAD_COPIES, require_dense_copy
 from ..base._names import Names
 from ..base._sparse import is_sparse
 from ..costs._dense import DenseCost
@@ -35,10 +37,12 @@ _ANGULAR = ("cosine", "correlation")
 class Points(Geometry):
     """`rows` are finite and in float64: an array, a tensor or a sparse matrix.
 
-    `bits` is the width of the floats that they came in, and `columns` names the features.
+    `bits` is the width of the floats that they came in, and `columns` names the features. For
+    `match`, the rows of a long array keep their dtype, and `more` may follow them.
     """
 
     anchors = 0  # the last rows, which are no items of the caller's
+    more: Array = None
 
     def __init__(
         self,
@@ -56,7 +60,27 @@ class Points(Geometry):
         self._farthest: dict[bool, Any] = {}  # by whether it was sampled
 
     def __len__(self) -> int:
-        return self.rows.shape[0]
+        return self.rows.shape[0] + (0 if self.more is None else self.more.shape[0])
+
+    def take(self, items: np.ndarray) -> Array:
+        """A copy of some rows on the host, in float64. Those of `more` must come last."""
+        own = items < self.rows.shape[0]
+        rows = self.rows[items[own]].astype(np.float64, copy=False)
+        if own.all():
+            return rows
+        rest = self.more[items[~own] - self.rows.shape[0]]
+        if is_sparse(rows):
+            return scipy.sparse.vstack([rows, scipy.sparse.csr_array(rest)], format="csr")
+        return np.vstack([rows, to_host(self.name, rest)])
+
+    def whole(self) -> Self:
+        """With all its rows in one table of float64."""
+        if self.more is None and self.rows.dtype == np.float64:
+            return self
+        require_dense_copy(self.name, (len(self), self.rows.shape[1] * (not is_sparse(self.rows))))
+        whole = copy.copy(self)
+        whole.rows, whole.more = self.take(np.arange(len(self))), None
+        return whole
 
     @property
     def effective_metric(self) -> Metric:

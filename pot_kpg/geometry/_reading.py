@@ -4,10 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from ..base._arrays import read_finite, read_points, read_sparse, refuse_entries
+from ..base._arrays import (
+    advice_for_frames,
+    read_finite,
+    read_points,
+    read_sparse,
+    refuse_entries,
+    to_host,
+)
 from ..base._backends import Array, Output, float_bits, is_tensor, is_traced, is_unknown_to_pot
 from ..base._devices import device_of
 from ..base._errors import warn
+from ..base._indices import slices, spread
 from ..base._names import feature_names, row_names, table_of
 from ..base._scalars import read_sides
 from ..base._sparse import dense_tensor, is_sparse
@@ -20,6 +28,7 @@ from ._precomputed import DistanceMatrix
 from ._rounding import warn_of_rounding
 
 _TYPE_ATTRIBUTES = "relation", "predicate", "type", "edge_type", "layer", "sign"
+_LONG = 8192  # rows, beyond which a table of `match` is not converted as a whole
 
 
 def read_geometries(
@@ -48,12 +57,28 @@ def read_domain(name: str, given: Any) -> Geometry:
         return Surface(name, given)
     if isinstance(given, tuple) and len(given) == 2 and np.ndim(given[0]) == 2:
         raise ValueError(f"{name} holds two matrices. For vertices and faces, pass Mesh(V, F).")
-    points = _read(name, table_of(name, given), "sqeuclidean", on_host=True)
+    table = table_of(name, given)
+    is_long = len(getattr(table, "shape", ())) == 2 and table.shape[0] > _LONG
+    if is_long and table.shape[1] and not is_sparse(table):
+        points: Geometry = _read_long(name, table)
+    else:
+        points = _read(name, table, "sqeuclidean", on_host=True)
     assert isinstance(points, Points)
     points.names, points.columns = row_names(given), feature_names(given)
     if device_of(given).is_gpu:
         points.gpu = device_of(given)
     return points
+
+
+def _read_long(name: str, table: Array) -> Points:
+    """In its own dtype, and so without a copy."""
+    with advice_for_frames(table):
+        rows = to_host(name, table)
+        if not all(np.isfinite(rows[part]).all() for part in slices(len(rows), _LONG)):
+            refuse_entries(name, rows, ~np.isfinite(rows), "finite numbers")
+    bits = float_bits(table)
+    warn_of_rounding(name, rows[spread(len(rows), _LONG)].astype(np.float64), bits)
+    return Points(name, rows, bits=bits)
 
 
 def _warn_of_types(name: str, graph: Any) -> None:

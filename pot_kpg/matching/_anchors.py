@@ -49,12 +49,8 @@ def _appended(name: str, given: Any, side: Points) -> tuple[Points, np.ndarray]:
     rows = read_points(name, table_of(name, given))
     _require_columns(name, rows, side, side.rows.shape[1])
     rows = aligned_features(name, rows, feature_names(given), side.columns)
-    if scipy.sparse.issparse(side.rows):
-        table = scipy.sparse.vstack([side.rows, scipy.sparse.csr_array(rows)], format="csr")
-    else:
-        table = np.vstack([side.rows, to_host(name, rows)])
-    longer = Points(side.name, table, columns=side.columns)
-    longer.gpu, longer.anchors = side.gpu, rows.shape[0]
+    longer = Points(side.name, side.rows, columns=side.columns)
+    longer.gpu, longer.more, longer.anchors = side.gpu, rows, rows.shape[0]
     return longer, np.arange(len(side), len(longer))
 
 

@@ -9,8 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import aslinearoperator, eigsh
 
 from ..base._entries import listed
-from ..costs._candidates import cheapest
-from ..geometry._distances import distance_factors
+from ..costs._search import nearest
 from ..geometry._scaling import unit_rows
 from ._side import Side
 
@@ -96,9 +95,9 @@ def _means(plan: Any, others: np.ndarray, own: np.ndarray) -> np.ndarray:
 
 
 def _nearest_means(own: np.ndarray, others: np.ndarray) -> np.ndarray:
-    nearest, squares = cheapest(distance_factors(own, others), _NEIGHBOURS)
+    found, squares = nearest(own, others, _NEIGHBOURS, regret=0.05)
     weights = 1 / (squares.clip(0) + 1e-12)
-    return np.einsum("ij,ijk->ik", weights / weights.sum(1, keepdims=True), others[nearest])
+    return np.einsum("ij,ijk->ik", weights / weights.sum(1, keepdims=True), others[found])
 
 
 def _halfway(

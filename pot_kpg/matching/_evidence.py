@@ -40,6 +40,11 @@ class Evidence:
         )
 
     @property
+    def T(self) -> "Evidence":
+        classes, common = (two and (two[1], two[0]) for two in (self.classes, self.common))
+        return Evidence(self.pairs[:, ::-1], self.excluded[:, ::-1], classes, common)
+
+    @property
     def pieces(self) -> int:
         """The pairs, the labels of the side with fewer, and one for common features."""
         labelled = min(

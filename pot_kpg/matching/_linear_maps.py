@@ -28,21 +28,24 @@ def fit_linear(
     """The map, and for each fold its pairs with the map that was fitted without them."""
     X, Y = source.nodes, target.nodes
     pairs = pairs[np.argsort(X[pairs[:, 0], 0], kind="stable")]
+    # Fewer pairs than axes have shaped the soft plan, and would favour the form that overfits it.
+    forms = _FORMS if len(pairs) > min(X.shape[1], Y.shape[1]) else _FORMS[:1]
+    soft, sure = _soft_moments(X, Y, plan, pairs), _moments(X[pairs[:, 0]], Y[pairs[:, 1]])
     rivals, ranks, tests = Y[np.argsort(Y[:, 0], kind="stable")[spread(len(Y), _RIVALS)]], [], []
     for first in range(min(_FOLDS, len(pairs), -(-_TESTED * _FOLDS // max(len(pairs), 1)))):
         held = pairs[first::_FOLDS]
         held = held[spread(len(held), 2 * _TESTED)]
-        maps = list(_maps(X, Y, plan, pairs, held[:, 0], _FORMS))
+        own = _moments(X[held[:, 0]], Y[held[:, 1]])
+        maps = list(_maps([a - b for a, b in zip(sure, own, strict=True)], soft, forms))
         ranks.append([_log_ranks(X[held[:, 0]] @ W + b, Y[held[:, 1]], rivals) for W, b in maps])
         tests.append((held, maps))
     best = 0
-    # Fewer pairs than axes have shaped the soft plan, and would favour the form that overfits it.
-    if tests and len(pairs) > min(X.shape[1], Y.shape[1]):
+    if tests:
         losses = np.hstack(ranks)
         # A form must beat the first by two standard errors.
         gains = losses - losses[0]
         best = int(np.argmin(gains.sum(1) + 2 * np.linalg.norm(gains, axis=1)))
-    final = next(_maps(X, Y, plan, pairs, pairs[:0, 0], [_FORMS[best]]))
+    final = next(_maps(sure, soft, [forms[best]]))
     return final, [(held, maps[best]) for held, maps in tests]
 
 
@@ -68,18 +71,23 @@ def nearest_turn(moments: np.ndarray, mirrors: bool) -> np.ndarray:
     return U @ Vt
 
 
-def _maps(
-    X: np.ndarray, Y: np.ndarray, plan: Any, pairs: np.ndarray, held: np.ndarray, forms: list
-) -> Iterator[Affine]:
-    """Without the `held` source nodes."""
-    i, j = pairs[~np.isin(pairs[:, 0], held)].T
-    doubtful = np.ones(len(X))
+def _moments(x: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
+    A, B = (np.c_[np.ones(len(Z)), Z] for Z in (x, y))
+    return [A.T @ A, B.T @ B, A.T @ B]
+
+
+def _soft_moments(X: np.ndarray, Y: np.ndarray, plan: Any, pairs: np.ndarray) -> list[np.ndarray]:
+    """Of the source nodes that are in no pair."""
+    doubtful, sent = np.ones(len(X)), plan @ np.ones(len(Y))
     doubtful[pairs[:, 0]] = 0
-    doubtful /= (plan @ np.ones(len(Y))).mean() + 1e-300
+    doubtful /= sent.mean() + 1e-300
     A, B = np.c_[np.ones(len(X)), X], np.c_[np.ones(len(Y)), Y]
-    a, b = doubtful * (plan @ np.ones(len(Y))), plan.T @ doubtful
-    soft = (A.T * a) @ A, (B.T * b) @ B, (A.T * doubtful) @ (plan @ B)
-    sure = A[i].T @ A[i], B[j].T @ B[j], A[i].T @ B[j]
+    a, b = doubtful * sent, plan.T @ doubtful
+    return [(A.T * a) @ A, (B.T * b) @ B, (A.T * doubtful) @ (plan @ B)]
+
+
+def _maps(sure: list[np.ndarray], soft: list[np.ndarray], forms: list) -> Iterator[Affine]:
+    """From the moments of the pairs and of the soft plan."""
     for weight, ridge, power in forms:
         Sx, Sy, C = (one + (weight + 1e-14) * other for one, other in zip(sure, soft, strict=True))
         count = C[0, 0] + 1e-300

@@ -14,12 +14,15 @@ from ..base._stored import Stored
 from ..costs._candidates import cheapest
 from ..costs._factored import FactoredCost
 from ..geometry._components import Components
+from ..geometry._embedding import draw_in_outliers
 from ..geometry._scaling import unit_rows
+from ..geometry._table import Table
 from ._linear_maps import fit_linear
 
 _NEIGHBOURS = 10  # whose residuals a row shares
 _SHARPNESS = 3  # the power by which a fitted row's own residual fades with the distance
 _ENDS = 20_000  # pairs, to which a rigid motion is fitted
+_KEPT_AXES = 32  # of each node of a large table, for `embed`
 _SAMPLE = 500  # rows, that show how far residuals carry
 
 
@@ -31,6 +34,7 @@ class FeatureMap(Stored):
     """
 
     _sharpness = 1  # of a map in format 2
+    all_nodes: np.ndarray | None = None  # their first components, if it was fitted to a sample
 
     def __init__(
         self,
@@ -91,7 +95,15 @@ class FeatureMap(Stored):
 
     def node_images(self) -> tuple[np.ndarray, np.ndarray]:
         """The source's nodes, and their images among the target's."""
-        return self._source.nodes, self._images(self._source.nodes)
+        if self.all_nodes is None:
+            return self._source.nodes, self._images(self._source.nodes)
+        Z, width = draw_in_outliers(self.all_nodes.astype(float)), self.all_nodes.shape[1]
+        return Z, Z @ self._linear[:width][:, :_KEPT_AXES] + self._offset[:_KEPT_AXES]
+
+    def over(self, table: Table) -> None:
+        """Its source is a sample of this table."""
+        axes = np.eye(self._source.axes.shape[1])[:, :_KEPT_AXES]
+        self.all_nodes = table.projected(self._source, axes).clip(-1e4, 1e4).astype(np.float16)
 
     def affine(self) -> tuple[np.ndarray, np.ndarray]:
         (linear, offset), source, target = self._affine, self._source, self._target
@@ -103,6 +115,8 @@ class FeatureMap(Stored):
         self, weights: np.ndarray, partners: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Some source nodes' rows, those of their partners or else their images, and weights."""
+        if self.all_nodes is not None:
+            weights, partners = np.ones(len(self._source.nodes)), None
         source, target, i = self._source, self._target, np.flatnonzero(weights)
         i = i[spread(len(i), _ENDS)]
         width = len(source.centre)

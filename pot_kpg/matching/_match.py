@@ -5,6 +5,7 @@ from typing import Any
 from ..base._backends import Array
 from ..base._compiling import not_compiled
 from ..base._errors import warn
+from ..costs._placement import read_client
 from ._columns import for_each_side, read_side
 from ._matching import Matching
 from ._request import Request, read_generator
@@ -24,6 +25,7 @@ def match(
     anchors: tuple[Array, Array] | None = None,
     start: Matching | None = None,
     use_rep: Any = None,
+    client: Any = None,
     random_state: Any = 0,
     verbose: bool = False,
 ) -> Matching:
@@ -66,10 +68,12 @@ def match(
         contradicts it, the search starts anew.
     use_rep : str or (str, str), optional
         An AnnData's key in ``obsm`` or ``layers``, or one for each side with None for ``X``.
+    client : distributed.Client, optional
+        Its workers share the searches between large tables.
     random_state : int, Generator, RandomState or None
         The same seed gives the same result.
     verbose : bool
-        Print each round.
+        Print each round, and show the progress of a long search.
 
     Returns
     -------
@@ -94,7 +98,7 @@ def match(
     >>> bool((found.partner == truth).all()), found.reliable
     (True, True)
     """
-    keys = for_each_side("use_rep", use_rep)
+    keys, client = for_each_side("use_rep", use_rep), read_client(client)
     sides = read_side("source", source, keys[0]), read_side("target", target, keys[1])
     request = Request.read(sides, (source, target), K, labels, common, exclude, by, anchors)
     if labels is not None and not request.evidence.pieces:
@@ -104,7 +108,7 @@ def match(
         )
     if start is not None:
         require_same_items(start, sides)
-    found = request.answer(read_generator(random_state), verbose, start)
+    found = request.answer(read_generator(random_state), verbose, start, client)
     if not found.reliable:
         warn(f"The match is not reliable. {found._failure}")
     return found

@@ -11,6 +11,7 @@ from ..base._errors import warn
 from ..base._indices import spread
 from ._columns import are_keys, read_side
 from ._evidence import SURE
+from ._large import is_large
 from ._many import MultiMatching, apart, joined
 from ._matching import Matching
 from ._request import Request, read_generator
@@ -159,8 +160,10 @@ def _through_a_third(
         return None
     if len(rows) < _INDUCED[1]:
         rows, count = np.flatnonzero(covered >= min(0.5, covered.max())), _INDUCED[1]
-    side = request.sides[0]
-    rows = rows[np.argsort(side.sweep[side.node_of[rows]], kind="stable")[spread(len(rows), count)]]
+    if not is_large(request.sides, request.with_pairs(np.c_[rows, partner[rows]]).evidence):
+        side = request.sides[0].whole()
+        rows = rows[np.argsort(side.sweep[side.node_of[rows]], kind="stable")]
+    rows = rows[spread(len(rows), count)]
     found = request.with_pairs(np.c_[rows, partner[rows]]).answer(rng, verbose)
     if (
         own

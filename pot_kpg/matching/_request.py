@@ -9,6 +9,7 @@ from scipy.special import expit
 from sklearn.utils import check_random_state
 
 from ..base._errors import warn
+from ..costs._placement import Passes
 from ..geometry._geometry import Geometry
 from ..geometry._graph import Network
 from ..geometry._mesh import Surface
@@ -18,7 +19,8 @@ from ._anchors import with_anchors
 from ._columns import looked_up
 from ._evidence import PRIOR_ODDS, SURE, TRUSTED, Evidence
 from ._judge import RELIABLE, SIGNIFICANT
-from ._loop import Matcher, refine
+from ._large import Sampled, is_large, require_room
+from ._loop import Matcher, Report, refine
 from ._matching import Matching
 from ._reading import read_evidence
 from ._restart import restart
@@ -91,8 +93,11 @@ class Request:
         classes, common = looked_up("labels", labels, data), looked_up("common", common, data)
         given, answers = read_evidence(*own, K, classes, common, exclude, by)
         sides, evidence = with_anchors(own, given, anchors)
-        for kind in kinds:
-            kind.require_room(*sides, evidence)
+        if is_large(sides, evidence):
+            require_room(sides, evidence)
+        else:
+            for kind in kinds:
+                kind.require_room(*sides, evidence)
         keys = (
             (None, None) if labels is None else (labels,) * 2 if isinstance(labels, str) else labels
         )
@@ -108,23 +113,40 @@ class Request:
         )
 
     def answer(
-        self, rng: np.random.Generator, verbose: bool, start: Matching | None = None
+        self,
+        rng: np.random.Generator,
+        verbose: bool,
+        start: Matching | None = None,
+        client: Any = None,
     ) -> Matching:
-        sides, report = self.sides, Options(verbose=verbose).report
+        sides, report, searched = self.sides, Options(verbose=verbose).report, self.evidence.pieces
+        with sides[0].gpu.without_autocast(), sides[1].gpu.without_autocast():
+            if is_large(sides, self.evidence):
+                kinds, passes = _SCORES[type(sides[0])][1], Passes(client, verbose)
+                large = Sampled(kinds, sides, self.evidence, rng, report, passes)
+                findings, trust, nats = large.findings(start)
+            else:
+                (findings, trust, nats), searched = self._on_all_nodes(rng, report, start)
+        if findings.mirrors and nats > RELIABLE:
+            warn(_MIRRORED)
+        of_items = any(map(_tells_items_apart, findings.sides, self.evidence.pairs.T))
+        return self._matching(findings, trust, of_items, nats, searched)
+
+    def _on_all_nodes(
+        self, rng: np.random.Generator, report: Report, start: Matching | None
+    ) -> tuple[tuple[Findings, np.ndarray, float], int]:
+        """With the pieces of evidence at the last full search."""
+        sides = self.sides[0].whole(), self.sides[1].whole()
         # The order of the pairs, and their repetition, change nothing.
         on_nodes = self.evidence.on_nodes(sides[0].node_of, sides[1].node_of)
         pairs, numbers = np.unique(on_nodes.pairs, axis=0, return_inverse=True)
         evidence, found = replace(on_nodes, pairs=pairs), None
         kinds = [kind for kind in _SCORES[type(sides[0])][1] if kind.applies(*sides, evidence)]
-        with sides[0].gpu.without_autocast(), sides[1].gpu.without_autocast():
-            if start is not None and evidence.pieces:
-                found = restart(start, kinds, sides, evidence, rng, partial(refine, report=report))
-            searched = start._history[2] if start and found else evidence.pieces
-            findings, trust, nats = found or Matcher(kinds, sides, evidence, rng, report).findings()
-        if findings.mirrors and nats > RELIABLE:
-            warn(_MIRRORED)
-        of_items = any(map(_tells_items_apart, findings.sides, pairs.T))
-        return self._matching(findings, trust[numbers.ravel()], of_items, nats, searched)
+        if start is not None and evidence.pieces:
+            found = restart(start, kinds, sides, evidence, rng, partial(refine, report=report))
+        searched = start._history[2] if start and found else evidence.pieces
+        findings, trust, nats = found or Matcher(kinds, sides, evidence, rng, report).findings()
+        return (findings, trust[numbers.ravel()], nats), searched
 
     def failed(self, rng: np.random.Generator) -> Matching:
         """Where nothing is known: a plan from one arbitrary pair, which is not believed."""
@@ -169,7 +191,9 @@ class Request:
 
 def _tells_items_apart(side: Side, given: np.ndarray) -> bool:
     """Whether a third of the partners that were not given are likely, and more than a few."""
-    confidence, present = (np.delete(x, given) for x in (side.confidence, side.present))
+    confidence, present = (
+        np.delete(x, side.node_of[given]) for x in (side.confidence, side.present)
+    )
     # Between two scans the nearest vertex may be likely, but it is never sure.
     likely = confidence[confidence > (SURE if side.by_area else TRUSTED)].sum()
     return bool(likely >= min(max(present.sum() / 3, 3), len(present) / 2))

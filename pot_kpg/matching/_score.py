@@ -17,7 +17,7 @@ from ._transport import Fit, RoundPlan, transport
 from .scores._attributes import Attributes
 
 _MANY, _NEARLY_ALL = 0.2, 0.9  # of the smaller side: unrelated sets have fewer sure partners
-_MOST_PAIRS = 4e10  # 200,000 a side, which take hours
+MOST_PAIRS = 4e10  # 200,000 a side, which take hours
 
 
 class Stage(NamedTuple):
@@ -46,10 +46,12 @@ class Run(NamedTuple):
 
     def settled(self, pairs: np.ndarray | None = None) -> "Findings":
         """Its findings, once these pairs are certain; by default those that it started from."""
+        return self.score.findings(self.with_certain(pairs))
+
+    def with_certain(self, pairs: np.ndarray | None) -> "Run":
         if pairs is not None:
             self.score.evidence = replace(self.score.evidence, pairs=pairs)
-        plan = transport(self.score, self.fit, self.plan, certain=True)
-        return self.score.findings(self._replace(plan=plan))
+        return self._replace(plan=transport(self.score, self.fit, self.plan, certain=True))
 
     def sure_partners(self) -> int:
         """Beside the given ones."""
@@ -170,10 +172,10 @@ class Score(ABC):
 def require_pairs(source: Any, target: Any, items: str) -> None:
     """For a kind of data on which each round compares all pairs."""
     m, n = len(source), len(target)
-    if m * n > _MOST_PAIRS:
+    if m * n > MOST_PAIRS:
         raise TooLargeError(
-            f"match compares all pairs of {items}, and is limited to {_MOST_PAIRS:.0e} of them, "
-            f"but got {m:,} x {n:,}. Match a subsample that holds the given pairs."
+            f"Without evidence, match compares all pairs of {items}, and is limited to "
+            f"{MOST_PAIRS:.0e} of them, but got {m:,} x {n:,}. Give a few pairs in K."
         )
 
 

@@ -13,8 +13,8 @@ import scipy.sparse
 from ...base._devices import device_of, fetch
 from ...base._entries import entries, listed
 from ...base._indices import spread, submatrix
-from ...costs._candidates import cheapest
 from ...costs._factored import FactoredCost
+from ...costs._search import nearest
 from ...geometry._scaling import unit_rows
 from .._evidence import Evidence
 from .._transport import Fit, RoundPlan
@@ -88,7 +88,8 @@ class CommonFeatures:
         Z = np.c_[Z, np.ones(len(Z))]
         if m * n > _ALL_PAIRS and Z.shape[1] > _PROJECTED:
             Z = Z @ rng.standard_normal((Z.shape[1], _PROJECTED))
-        self._cost = FactoredCost.one_minus_product(*np.split(unit_rows(Z), [m]))
+        self._directions = np.split(unit_rows(Z), [m])
+        self._cost = FactoredCost.one_minus_product(*self._directions)
         known = (np.flatnonzero(side) for side in self._known)
         some = self._cost.take(*(rows[spread(len(rows), _SAMPLE)] for rows in known))
         sample = np.append(some.toarray().round(10), 2)
@@ -120,8 +121,8 @@ class CommonFeatures:
         rows, columns = map(np.flatnonzero, self._known)
         if not len(rows) or not len(columns):  # a fold may hide all that is known
             return scipy.sparse.csr_array(self._cost.shape, dtype=np.float32)
-        part = self._cost.take(rows, columns)
-        found = cheapest(FactoredCost(part.left.astype("f4"), part.right.astype("f4")), count)[0]
+        ours, theirs = (Z.astype("f4") for Z in self._directions)
+        found = nearest(ours[rows], theirs[columns], count)[0]
         return listed(1, np.repeat(rows, found.shape[1]), columns[found.ravel()], self._cost.shape)
 
     def _histogram(self, bins: np.ndarray, weights: np.ndarray | None) -> np.ndarray:

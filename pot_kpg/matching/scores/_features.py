@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,14 @@ class FeatureScore(PartnerScore):
         if len(self.evidence.pairs) > min((Z * Z).sum(1).mean() for Z in self._denoised):
             growth = Stage(self._refit, 3 * _ROUNDS, patience=2 * _STEPS, gain=0.1)
             yield Start(Fit(SparseCost(self.given)), [growth])
+
+    def rough_plan(self, number: int, refine: Refine) -> scipy.sparse.csr_array:
+        """The search alone, from one of the `starts`. It serves without any rows in common."""
+        fit, stages = next(islice(self.starts(), number, None))
+        search = stages[-2]._replace(rounds=_ROUNDS + 5)
+        return refine(self, Start(fit, [*stages[:-2], search])).plan.largest_entries(
+            NEIGHBOURS // 2
+        )
 
     def resume(self, run: Run) -> Start:
         return Start(run.fit, [Stage(self._refit, 2 * _ROUNDS, patience=_STEPS, gain=0.02)])

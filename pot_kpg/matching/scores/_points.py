@@ -17,7 +17,7 @@ from .._evidence import SURE, Evidence
 from .._maps import FeatureMap
 from .._score import Findings, Run, Score, require_pairs
 from .._side import Side
-from .._transport import DENSE_BYTES, DENSE_UP_TO
+from .._transport import DENSE_BYTES, DENSE_UP_TO, RoundPlan
 from ._attributes import standardised
 
 _MOST_ANCHORS = 1024  # pairs that enter a first cost: more add memory, and all are pinned anyway
@@ -91,13 +91,7 @@ class PartnerScore(PointScore):
 
     def findings(self, run: Run) -> Findings:
         expected = run.plan.matrix()
-        (cost, i, j), faint = entries(run.fit.cost.matrix), 0
-        # A row without a partner sends a little mass to its likeliest ones, which carries values.
-        for nodes, counts, has in zip((i, j), self.counts, run.plan.marginals, strict=True):
-            likeness = np.exp(-cost.clip(0, 80), dtype=np.float64)
-            shares = likeness / np.bincount(nodes, likeness)[nodes]
-            faint = faint + _FAINT * (counts - has).clip(0)[nodes] * shares
-        plan = expected + listed(faint, i, j, expected.shape)
+        plan = with_faint_mass(run.plan, run.fit.cost.matrix, self.counts)
         sides = [
             Side.of_partners(nodes.node_of, nodes.neighbours.links(LINKS), matrix)
             for nodes, matrix in zip(self.sides, (expected, expected.T), strict=True)
@@ -114,3 +108,13 @@ class PartnerScore(PointScore):
     @abstractmethod
     def for_maps(self, run: Run) -> tuple[Any, np.ndarray | None]:
         """The soft plan that the maps are fitted to, and the source's images if it knows them."""
+
+
+def with_faint_mass(plan: RoundPlan, cost: scipy.sparse.csr_array, counts: Sequence) -> Any:
+    """A row without a partner sends a little mass to its likeliest ones, which carries values."""
+    (values, i, j), faint = entries(cost), 0
+    likeness = np.exp(-values.clip(0, 80), dtype=np.float64)
+    for nodes, own, has in zip((i, j), counts, plan.marginals, strict=True):
+        shares = likeness / np.bincount(nodes, likeness)[nodes]
+        faint = faint + _FAINT * (own - has).clip(0)[nodes] * shares
+    return plan.matrix() + listed(faint, i, j, cost.shape)

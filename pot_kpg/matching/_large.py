@@ -1,0 +1,269 @@
+"""Sides that are too large for the loop: it runs on samples, and all rows are searched once."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from ..base._entries import entries, listed
+from ..base._indices import slices, spread
+from ..base._limits import TooLargeError, require_memory
+from ..costs._placement import Passes
+from ..geometry._components import MOST_AXES
+from ..geometry._mesh import Surface
+from ..geometry._points import Points
+from ..geometry._table import Table
+from ._evidence import SURE, TRUSTED, Evidence
+from ._judge import RELIABLE, Tests, folds, pair_tests, trust_in
+from ._lifting import lifted_plan
+from ._loop import Matcher, Report, has_sure_partners, refine
+from ._maps import FeatureMap
+from ._matching import Matching
+from ._sampling import sampled
+from ._score import MOST_PAIRS, Findings, Run, Score
+from ._side import Side
+from .scores._features import FeatureScore
+from .scores._points import with_faint_mass
+from .scores._tables import TableScore
+
+_MOST_ITEMS = 10**7  # of a side: they take hours, and more are untested
+_ALL_PAIRS = 2**26  # of features, up to which the loop compares all
+_LONG = 50_000  # rows of one table, beyond which it does not, however short the other is
+_DENSE_SCAN = 20_000  # points: a finer scan tells no more than an even sample of it
+_SAMPLE, _START = 5000, 2500  # nodes of a side: for the loop, and for a first map
+_MAPPED = 10_000  # pairs, to which the result's maps are fitted
+_TESTED = 2000  # pairs at a time
+_NODE_BYTES, _AXIS_BYTES = 1500, 5  # of the lists and the links; of a variate and its index
+
+
+def is_large(sides: tuple[Any, Any], evidence: Evidence) -> bool:
+    """Positions and meshes keep their own vertices as long as the loop can, for exact partners."""
+    m, n = map(len, sides)
+    if not evidence.pieces or not isinstance(sides[0], Points | Surface):
+        return False
+    if isinstance(sides[0], Surface):
+        return m * n > MOST_PAIRS or any(map(_needs_sample, sides))
+    if max(side.rows.shape[1] for side in sides) <= 3:
+        return m * n > MOST_PAIRS
+    return m * n > _ALL_PAIRS or max(m, n) > _LONG
+
+
+def _needs_sample(side: Surface) -> bool:
+    return len(side) > (_DENSE_SCAN if side.mesh._faces is None else MOST_PAIRS**0.5)
+
+
+def require_room(sides: tuple[Any, Any], evidence: Evidence) -> None:
+    m, n = map(len, sides)
+    what, remedy = f"match on {m:,} x {n:,} points", "Match a subsample with the given pairs."
+    if max(m, n) > _MOST_ITEMS:
+        raise TooLargeError(f"{what} is past the limit of {_MOST_ITEMS:,} a side. {remedy}")
+    widths = [side.rows.shape[1] if isinstance(side, Points) else 3 for side in sides]
+    each = _NODE_BYTES + _AXIS_BYTES * min(*widths, MOST_AXES)
+    each += 64 * evidence.common[0].shape[1] if evidence.common else 0
+    dense = sum(w for w, side in zip(widths, sides, strict=True) if not _is_sparse(side))
+    require_memory(what, each * (m + n) + 32 * _MAPPED * dense + 2**29, remedy)
+
+
+def _is_sparse(side: Any) -> bool:
+    return scipy.sparse.issparse(getattr(side, "rows", None))
+
+
+class Sampled:
+    """In the place of `Matcher`, for evidence on the items."""
+
+    def __init__(
+        self,
+        kinds: Sequence[type[Score]],
+        sides: tuple[Any, Any],
+        evidence: Evidence,
+        rng: np.random.Generator,
+        report: Report,
+        passes: Passes,
+    ) -> None:
+        self._kinds = [kind for kind in kinds if kind is not FeatureScore]
+        self._rng, self._report, self._passes, self._sizes = rng, report, passes, (_SAMPLE,) * 2
+        if isinstance(sides[0], Points):
+            sides = Table(sides[0]), Table(sides[1])
+            evidence = evidence.on_nodes(sides[0].node_of, sides[1].node_of)
+        else:
+            m, n = (_SAMPLE if _needs_sample(side) else len(side) for side in sides)
+            self._sizes, nodes = (m, n), (np.arange(len(side)) for side in sides)
+            evidence = evidence.on_nodes(*nodes)
+        pairs, self._numbers = np.unique(evidence.pairs, axis=0, return_inverse=True)
+        self._sides, self._evidence = sides, replace(evidence, pairs=pairs)
+
+    def findings(self, start: Matching | None) -> tuple[Findings, np.ndarray, float]:
+        findings, trust, nats = self._lifted()
+        if isinstance(self._sides[0], Table):
+            findings, trust, nats = self._with_items(findings, trust, nats, start)
+            for fitted, side in zip(findings.maps, self._sides, strict=True):
+                fitted.over(side)
+        return findings, trust[self._numbers.ravel()], nats
+
+    def _lifted(self) -> tuple[Findings, np.ndarray, float]:
+        """The match between the samples, carried to all nodes."""
+        samples, evidence, _ = sampled(self._sides, self._evidence, self._sizes, self._rng)
+        sides = samples[0].geometry, samples[1].geometry
+        evidence = evidence.on_nodes(sides[0].node_of, sides[1].node_of)
+        evidence = replace(evidence, pairs=np.unique(evidence.pairs, axis=0))
+        kinds = [kind for kind in self._kinds if kind.applies(*sides, evidence)]
+        for kind in kinds:
+            kind.require_room(*sides, evidence)
+        matcher = Matcher(kinds, sides, evidence, self._rng, self._report)
+        found, _, nats = matcher.findings()
+        by_position = isinstance(sides[0], Surface) or found.model == "WarpScore"
+        source, target = (
+            sample.lift(side, by_position, self._passes, self._rng)
+            for sample, side in zip(samples, found.sides, strict=True)
+        )
+        # The unused vertices of a mesh are further nodes of the result, but not of the run.
+        pairs = self._evidence.pairs
+        cells = [
+            np.minimum(lift.cell[nodes], len(side.counts) - 1)
+            for lift, nodes, side in zip((source, target), pairs.T, sides, strict=True)
+        ]
+        cells, numbers = np.unique(np.column_stack(cells), axis=0, return_inverse=True)
+        trust = trust_in(matcher.last_run, cells, Tests())[numbers.ravel()]
+        plan = lifted_plan(found.plan, source, target)
+        i, j = pairs[trust >= TRUSTED].T
+        plan = scipy.sparse.csr_array(plan + listed(10 * plan.sum(1)[i], i, j, plan.shape))
+        return (
+            replace(found, plan=plan, sides=(source.side(target), target.side(source))),
+            trust,
+            nats,
+        )
+
+    def _with_items(
+        self, lifted: Findings, trust: np.ndarray, nats: float, start: Matching | None
+    ) -> tuple[Findings, np.ndarray, float]:
+        """Partners, if they stand out. The smaller side is looked up in the larger."""
+        (source, target), evidence = self._sides, self._evidence
+        if nats > RELIABLE:
+            evidence = replace(evidence, pairs=evidence.pairs[trust >= TRUSTED])
+        if min(len(source.first_rows), len(target.first_rows)) < _START // 100:
+            return lifted, trust, nats
+        turned = len(source.first_rows) > len(target.first_rows)
+        known = None if start is None or start.level != "items" else _sure(start, self._sides)
+        search = _Search(
+            (target, source) if turned else (source, target),
+            evidence.T if turned else evidence,
+            self._rng,
+            self._report,
+            self._passes,
+        )
+        run, held_out = search.run(known[:, ::-1] if turned and known is not None else known)
+        pairs = self._evidence.pairs[:, ::-1] if turned else self._evidence.pairs
+        score, variates = run.score, run.fit.state[0]
+        assert isinstance(score, TableScore)
+        if not search.found_partners:
+            if held_out > max(nats, 0) + RELIABLE:
+                maps = search.maps(variates.pairs, pairs[:0])
+                return replace(lifted, maps=maps[::-1] if turned else maps), trust, held_out
+            return lifted, trust, nats
+        trust = np.zeros(len(pairs))
+        for part in slices(len(pairs), _TESTED):
+            trust[part] = trust_in(*score.among_rivals(variates, pairs[part]), Tests())
+        if len(pairs):
+            nats = max(
+                nats, pair_tests(*score.among_rivals(variates, pairs[spread(len(pairs), 40)])).nats
+            )
+        expected, plan = search.settled(run, pairs[trust >= TRUSTED])
+        mass, i, j = entries(expected)
+        sure = np.c_[i, j][mass > SURE * np.minimum(score.counts[0][i], score.counts[1][j])]
+        maps = search.maps(variates.pairs, sure)
+        if turned:
+            expected, plan, maps = expected.T.tocsr(), plan.T.tocsr(), maps[::-1]
+        ours, theirs = (
+            replace(Side.of_partners(side.node_of, side.links, matrix), anchored=side.anchored)
+            for side, matrix in zip(lifted.sides, (expected, expected.T), strict=True)
+        )
+        return Findings(plan, (ours, theirs), maps, TableScore.__name__), trust, nats
+
+
+def _sure(start: Matching, sides: tuple[Table, Table]) -> np.ndarray:
+    i = np.flatnonzero(start.confidence > TRUSTED)
+    return np.c_[sides[0].node_of[i], sides[1].node_of[start.partner[i]]]
+
+
+class _Search:
+    """For partners between two tables, from the plans that the features give on small samples."""
+
+    found_partners = False
+
+    def __init__(
+        self,
+        sides: tuple[Table, Table],
+        evidence: Evidence,
+        rng: np.random.Generator,
+        report: Report,
+        passes: Passes,
+    ) -> None:
+        self._sides, self._evidence, self._rng = sides, evidence, rng
+        self._refine = partial(refine, report=report)
+        self._samples, self._known, self._kept = sampled(sides, evidence, (_START,) * 2, rng)
+        source, target = (sample.geometry.components for sample in self._samples)
+        self._score = partial(TableScore, sides, rng=rng, bases=(source, target), passes=passes)
+
+    def run(self, known: np.ndarray | None) -> tuple[Run, float]:
+        """The best run, and the nats of the pairs that the first one was not given."""
+        whole, runs, nats = self._score(self._evidence), [], 0.0
+        for score, start, held in self._starts(whole, known):
+            runs.append(run := self._refine(score, start))
+            if len(held):
+                nats = pair_tests(*score.among_rivals(run.fit.state[0], held)).nats
+            if score.stands_out_of_chance(run):
+                last = whole.finish(run, self._refine)
+                if has_sure_partners(last):
+                    self.found_partners = True
+                    return last, nats
+        return runs[0], nats
+
+    def settled(self, run: Run, pairs: np.ndarray) -> tuple[Any, Any]:
+        """The expected partners once these pairs are certain, and the plan."""
+        plan = run.with_certain(pairs).plan
+        return plan.matrix(), with_faint_mass(plan, run.fit.cost.matrix, run.score.counts)
+
+    def maps(self, soft: scipy.sparse.csr_array, sure: np.ndarray) -> tuple[FeatureMap, FeatureMap]:
+        """Between the rows of some `sure` pairs, and those of a `soft` plan if they are few."""
+        sure = self._rng.permutation(sure)[:_MAPPED]
+        mass, i, j = entries(soft)
+        some = np.argsort(-mass, kind="stable")[: _MAPPED - len(sure)]
+        ends = np.r_[sure, np.c_[i, j][some]].T
+        nodes, places = zip(*(np.unique(end, return_inverse=True) for end in ends), strict=True)
+        source, target = (side.sample(k) for side, k in zip(self._sides, nodes, strict=True))
+        plan, pairs = (
+            listed(1, *places, (len(source), len(target))),
+            np.column_stack(places)[: len(sure)],
+        )
+        return (
+            FeatureMap(source.components, target.components, source.columns, plan, pairs),
+            FeatureMap(
+                target.components, source.components, target.columns, plan.T, pairs[:, ::-1]
+            ),
+        )
+
+    def _starts(self, whole: TableScore, known: np.ndarray | None) -> Any:
+        """Each with its score, and the pairs that it lacks. The first on samples lacks a fold."""
+        shape, none = [len(counts) for counts in whole.counts], self._evidence.pairs[:0]
+        if known is not None:
+            yield whole, whole.from_plan(listed(1, *known.T, tuple(shape))), none
+        yield from ((whole, start, none) for start in whole.starts())
+        sides = [sample.geometry for sample in self._samples]
+        held = next((fold.pairs for fold in folds(self._known, *sides)), none[:, 0])
+        for number, left_out in enumerate((held, held[:0])):
+            few, many = (
+                replace(evidence, pairs=np.delete(evidence.pairs, rows, axis=0))
+                for evidence, rows in (
+                    (self._known, left_out),
+                    (self._evidence, self._kept[left_out]),
+                )
+            )
+            mass, i, j = entries(
+                FeatureScore(*sides, few, self._rng).rough_plan(number, self._refine)
+            )
+            score = self._score(many)
+            plan = listed(mass, self._samples[0].nodes[i], self._samples[1].nodes[j], tuple(shape))
+            yield score, score.from_plan(plan), self._evidence.pairs[self._kept[left_out]]
