@@ -15,8 +15,10 @@ from ._factored import FactoredCost
 from ._placement import Passes
 from ._scanner import Tally
 
+REGRET = 0.01  # less takes longer, and finds next to no further partners
 _TREE_UP_TO = 6  # dimensions, in which a tree is exact and as quick as an index
 _FEWEST_QUERIES, _FEWEST_ROWS = 3000, 25_000  # an index does not pay for fewer
+_SHARED_FROM = 20_000  # queries: fewer are answered before the rows have reached a worker
 _QUERIES = 2048  # of a block
 _TRAINED = 20  # rows for each list of an index, from which its centres are learned
 _TESTED = 300  # queries, on which an index is compared with the exact search
@@ -28,24 +30,38 @@ def nearest(
     rows: np.ndarray,
     count: int,
     passes: Passes | None = None,
-    regret: float = 0.005,
+    regret: float = REGRET,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The indices of each query's `count` nearest rows, in order, and their squared distances.
+    return Search(rows, passes or Passes(), regret).nearest(queries, count)
 
-    An index may miss some. It searches widely enough that on a sample of the queries, it loses at
-    most the share `regret` of what the nearest rows gain over the last. Every distance is exact.
+
+class Search:
+    """An index may miss some rows. It searches widely enough that on a sample of the first queries,
+    it loses at most the share `regret` of what the nearest rows gain over the next.
     """
-    (m, d), n, passes = queries.shape, len(rows), passes or Passes()
-    if d <= _TREE_UP_TO:
-        distances, found = KDTree(rows).query(queries, range(1, min(count, n) + 1))
-        return found, distances**2
-    if not is_indexed(m, n) or passes.device != HOST:
-        return _exact(queries, rows, count, passes.device)
-    search = _Search.over(*(np.ascontiguousarray(Z, np.float32) for Z in (queries, rows)), count)
-    search = search.widened(regret)
-    with contextlib.closing(passes.scanner(search, "searching")) as scanner:  # type: ignore[arg-type]
-        found, squares = scanner.run(_EachBlock()).joined  # type: ignore[arg-type]
-    return found, squares
+
+    def __init__(self, rows: np.ndarray, passes: Passes, regret: float) -> None:
+        self._rows, self._passes, self._regret = rows, passes, regret
+        self._indexed: _Indexed | None = None
+
+    def nearest(self, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The indices of each query's nearest rows, in order, and their exact squared distances."""
+        (m, d), rows, passes = queries.shape, self._rows, self._passes
+        if d <= _TREE_UP_TO:
+            distances, found = KDTree(rows).query(queries, range(1, min(count, len(rows)) + 1))
+            return found, distances**2
+        if not (self._indexed or is_indexed(m, len(rows))) or passes.device != HOST:
+            return _exact(queries, rows, count, passes.device)
+        queries = np.ascontiguousarray(queries, np.float32)
+        if self._indexed:
+            return replace(self._indexed, queries=queries, count=count)(slice(None))
+        index = _Indexed.over(queries, np.ascontiguousarray(rows, np.float32), count)
+        self._indexed = index = index.widened(self._regret)
+        if m < _SHARED_FROM:
+            passes = replace(passes, client=None)
+        with contextlib.closing(passes.scanner(index, "searching")) as scanner:  # type: ignore[arg-type]
+            found, squares = scanner.run(_EachBlock()).joined  # type: ignore[arg-type]
+        return found, squares
 
 
 def is_indexed(m: int, n: int) -> bool:
@@ -67,7 +83,7 @@ def _exact(
 
 
 @dataclass(frozen=True)
-class _Search:
+class _Indexed:
     """Inverted lists of quantised rows give a shortlist, which the rows themselves then rank.
 
     A `Scanner` takes it in place of a cost, and so shares its blocks among Dask's workers.
@@ -82,7 +98,7 @@ class _Search:
     block_rows = _QUERIES
 
     @classmethod
-    def over(cls, queries: np.ndarray, rows: np.ndarray, count: int) -> "_Search":
+    def over(cls, queries: np.ndarray, rows: np.ndarray, count: int) -> "_Indexed":
         import faiss
 
         (n, d), lists = rows.shape, int(np.sqrt(len(rows)))
@@ -96,16 +112,16 @@ class _Search:
         index.train(rows[np.random.default_rng(0).permutation(n)[: _TRAINED * lists]])
         for part in slices(n, 2**16):
             index.add(rows[part])
-        return cls(queries, rows, count, index, 4, max(2 * count, 16))
+        return cls(queries, rows, count, index, 4, max(2 * count, 24))
 
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.queries), len(self.rows)
 
-    def for_passes_on(self, device: Device) -> "_Search":
+    def for_passes_on(self, device: Device) -> "_Indexed":
         return self
 
-    def widened(self, regret: float) -> "_Search":
+    def widened(self, regret: float) -> "_Indexed":
         """Doubles the lists or the shortlist, whichever gains more, until little is lost."""
         some, lists = spread(len(self.queries), _TESTED), int(np.sqrt(len(self.rows)))
         true = _exact(self.queries[some], self.rows, self.count + 1)[1]
@@ -113,7 +129,7 @@ class _Search:
         weights = 1 / np.arange(1, self.count + 1) ** 4
         gain = ((true[:, -1:] - true[:, :-1]) @ weights).sum()
 
-        def loss(search: _Search) -> float:
+        def loss(search: _Indexed) -> float:
             return float(
                 (np.minimum(search(some)[1], true[:, -1:]) - true[:, :-1]).sum(0) @ weights
             )
@@ -145,7 +161,7 @@ class _Search:
 
 
 class _EachBlock:
-    def over(self, search: _Search, blocks: list[slice], threads: int) -> Iterator[Tally]:
+    def over(self, search: _Indexed, blocks: list[slice], threads: int) -> Iterator[Tally]:
         """faiss has threads of its own."""
         return (Tally(search(rows)) for rows in blocks)
 

@@ -19,7 +19,7 @@ from ..geometry._table import Table
 from ._evidence import SURE, TRUSTED, Evidence
 from ._judge import RELIABLE, Tests, folds, pair_tests, trust_in
 from ._lifting import lifted_plan
-from ._loop import Matcher, Report, has_sure_partners, refine
+from ._loop import Matcher, Report, refine
 from ._maps import FeatureMap
 from ._matching import Matching
 from ._sampling import sampled
@@ -35,6 +35,7 @@ _LONG = 50_000  # rows of one table, beyond which it does not, however short the
 _DENSE_SCAN = 20_000  # points: a finer scan tells no more than an even sample of it
 _SAMPLE, _START = 5000, 2500  # nodes of a side: for the loop, and for a first map
 _MAPPED = 10_000  # pairs, to which the result's maps are fitted
+_HIGH = np.log(50)  # nats, of a partner that is among the nearest two rows in a hundred
 _TESTED = 2000  # pairs at a time
 _NODE_BYTES, _AXIS_BYTES = 1500, 5  # of the lists and the links; of a variate and its index
 
@@ -154,19 +155,17 @@ class Sampled:
             self._report,
             self._passes,
         )
-        run, held_out = search.run(known[:, ::-1] if turned and known is not None else known)
-        pairs = self._evidence.pairs[:, ::-1] if turned else self._evidence.pairs
-        score, variates = run.score, run.fit.state[0]
-        assert isinstance(score, TableScore)
-        if not search.found_partners:
-            if held_out > max(nats, 0) + RELIABLE:
-                maps = search.maps(variates.pairs, pairs[:0])
-                return replace(lifted, maps=maps[::-1] if turned else maps), trust, held_out
+        if turned and known is not None:
+            known = known[:, ::-1]
+        if (found := search.run(known, nats / max(min(len(evidence.pairs), 160), 1))) is None:
             return lifted, trust, nats
+        (run, held_out), pairs = found, self._evidence.pairs[:, :: -1 if turned else 1]
+        score, variates, nats = run.score, run.fit.state[0], max(nats, held_out)
+        assert isinstance(score, TableScore)
         trust = np.zeros(len(pairs))
         for part in slices(len(pairs), _TESTED):
             trust[part] = trust_in(*score.among_rivals(variates, pairs[part]), Tests())
-        if len(pairs):
+        if len(pairs) and not held_out:  # its own partners outweigh the pairs, which it leaves out
             nats = max(
                 nats, pair_tests(*score.among_rivals(variates, pairs[spread(len(pairs), 40)])).nats
             )
@@ -191,8 +190,6 @@ def _sure(start: Matching, sides: tuple[Table, Table]) -> np.ndarray:
 class _Search:
     """For partners between two tables, from the plans that the features give on small samples."""
 
-    found_partners = False
-
     def __init__(
         self,
         sides: tuple[Table, Table],
@@ -207,19 +204,19 @@ class _Search:
         source, target = (sample.geometry.components for sample in self._samples)
         self._score = partial(TableScore, sides, rng=rng, bases=(source, target), passes=passes)
 
-    def run(self, known: np.ndarray | None) -> tuple[Run, float]:
-        """The best run, and the nats of the pairs that the first one was not given."""
-        whole, runs, nats = self._score(self._evidence), [], 0.0
+    def run(self, known: np.ndarray | None, usual: float) -> tuple[Run, float] | None:
+        """A run whose partners stand out. Or else one that ranks the pairs that it lacked high, and
+        far above the `usual` nats of a pair; with their nats.
+        """
+        whole, second = self._score(self._evidence), None
         for score, start, held in self._starts(whole, known):
-            runs.append(run := self._refine(score, start))
+            run = self._refine(score, start)
+            if score.finds_partners(run):
+                return whole.finish(run, self._refine), 0.0
             if len(held):
                 nats = pair_tests(*score.among_rivals(run.fit.state[0], held)).nats
-            if score.stands_out_of_chance(run):
-                last = whole.finish(run, self._refine)
-                if has_sure_partners(last):
-                    self.found_partners = True
-                    return last, nats
-        return runs[0], nats
+                second = (run, nats) if nats / len(held) > max(usual + 1, _HIGH) else None
+        return second and (whole.finish(second[0], self._refine), second[1])
 
     def settled(self, run: Run, pairs: np.ndarray) -> tuple[Any, Any]:
         """The expected partners once these pairs are certain, and the plan."""

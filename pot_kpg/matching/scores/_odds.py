@@ -21,12 +21,10 @@ from ...base._entries import entries, with_values
 from ...base._indices import spread
 from ...costs._candidates import candidate_list
 from ...costs._factored import FactoredCost
-from ...costs._placement import Passes
 from ...costs._search import nearest
 from .._transport import prior_log_odds
 
 NEIGHBOURS = 16  # that show a row's surroundings: more are steadier, and fewer more local
-_LISTED = 5  # of those, that stay candidates in a large table: more take memory, and seldom win
 _SAMPLE = 300  # rows, on which two distances are compared
 _BINS = np.linspace(-5, 3, 65)  # of the arcsinh of a rarity
 _THINNING = 1.7  # the power of chance's tail: above 1, as a rarity is the mean of two ends'
@@ -91,7 +89,6 @@ class Rarities:
         self, distances: Distances, always: scipy.sparse.csr_array, device: Device
     ) -> None:
         self._distances, shape = distances, always.shape
-        self._directions, self._learned = distances.directions, distances.learned
         near = candidate_list(distances.cost.for_passes_on(device), NEIGHBOURS)
         pattern = with_values(near, np.ones(near.nnz)) + distances.own.sign() + always
         _, i, j = entries(scipy.sparse.csr_array(pattern).sorted_indices())
@@ -118,14 +115,14 @@ class Rarities:
         by_row = np.bincount(i, expected, len(a))[i] * b[j] - expected
         by_column = np.bincount(j, expected, len(b))[j] * a[i] - expected
         weights = (by_row + by_column * b.sum() / a.sum()) / (2 * expected.sum() + 1e-9)
-        yield weights, 2 + (_STRETCH if self._learned else 1 + leverage) * (values - 2)
+        yield weights, 2 + (_STRETCH if self._distances.learned else 1 + leverage) * (values - 2)
         # The target's rows against each other, with the noise of the nearest pair.
         rows, others, squares = self._among_targets
         noise = self._values.min().clip(0, 0.99)
         logs = np.log(noise + (1 - noise) * squares / 2 + self._floor)
         origin, slope = _surroundings(logs[:, 1:])
         weights = b[rows, None] * (b[others] - (others == rows[:, None])) / b[rows].sum()
-        if not self._learned:  # a noisy prediction blurs what sets near rows apart
+        if not self._distances.learned:  # a noisy prediction blurs what sets near rows apart
             weights *= (1 - np.average(self._values, weights=expected + 1e-12)).clip(0) ** _BLUR
         yield weights.ravel(), ((logs - origin[:, None]) / slope[:, None]).ravel()
 
@@ -136,43 +133,13 @@ class Rarities:
 
     @cached_property
     def _among_targets(self) -> tuple[np.ndarray, ...]:
-        Z = self._directions
+        Z = self._distances.directions
         rows = np.argsort(self._around[1][0], kind="stable")[spread(len(Z), 2 * _SAMPLE)]
         return rows, *nearest(Z[rows], Z, NEIGHBOURS + 1)
 
     def _of(self, logs: np.ndarray, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         (row_origin, row_slope), (origin, slope) = self._around
         return (2 * logs - row_origin[i] - origin[j]) / (row_slope[i] + slope[j])
-
-
-class SearchedRarities(Rarities):
-    """Between rows of length 1 that are too many to compare all. It lists fewer pairs."""
-
-    def __init__(
-        self, left: np.ndarray, right: np.ndarray, always: scipy.sparse.csr_array, passes: Passes
-    ) -> None:
-        (m, n), (_, i, j) = always.shape, entries(always)
-        self._directions, self._learned, self._around = right, True, []
-        keys, values = [i * np.intp(n) + j], [1 - FactoredCost(left, right).entries(i, j)]
-        for side, ends in enumerate(((left, right), (right, left))):
-            found, squares = nearest(*ends, NEIGHBOURS, passes)
-            self._floor = self._floor if side else _floor(squares / 2)
-            self._around.append(_surroundings(np.log(squares / 2 + self._floor)))
-            own, found = np.arange(len(found))[:, None], found[:, :_LISTED].astype(np.intp)
-            keys.append(found * n + own if side else own * n + found)
-            values.append(squares[:, :_LISTED] / 2)
-        unique, first = np.unique(np.concatenate(keys, axis=None), return_index=True)
-        self._values = np.concatenate(values, axis=None)[first]
-        i, j = (nodes.astype(np.int32) for nodes in np.divmod(unique, n))
-        logs = np.log(self._values.clip(0) + self._floor)
-        self.listed = scipy.sparse.csr_array((self._of(logs, i, j), (i, j)), (m, n))
-
-
-def first_rarities(distances: np.ndarray) -> np.ndarray:
-    """Of each row's sorted nearest, by its own surroundings alone."""
-    logs = np.log(distances + _floor(distances))
-    origin, slope = _surroundings(logs)
-    return (logs - origin[:, None]) / slope[:, None]
 
 
 def _floor(distances: np.ndarray) -> float:

@@ -6,7 +6,7 @@ that it finds. Only the last rounds take all rows, with a short list each.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,18 +15,18 @@ import scipy.sparse
 from ...base._entries import entries, listed, values_at, with_values
 from ...base._indices import slices, spread
 from ...costs._placement import Passes
-from ...costs._search import nearest
+from ...costs._search import REGRET
 from ...costs._sparse import SparseCost
 from ...geometry._components import Components
 from ...geometry._table import Table
 from .._evidence import Evidence
 from .._score import Findings, Run, Score, Stage, Start
 from .._transport import Fit, RoundPlan
-from ._odds import NEIGHBOURS, SearchedRarities, first_rarities, log_odds
+from ._margins import LISTED, Margins, listed_rarities, log_odds
 
 _BATCH = 10_000  # rows of a round: fewer stall sooner, as each round fits their errors
 _MOST_FITTED = 40_000  # rows: more add time, and no precision
-_ROUNDS, _STEPS = 20, 4  # on batches, and on the last lists
+_ROUNDS, _SWEEPS = 12, 4  # of a stage, at most, and of belief propagation in each
 _RARE = -2.0  # the rarity at which a batch's nearest row is as likely the partner as not
 _FAINT = 0.02  # of a partner's weight, that the nearest row has in any case
 _POWER = 3  # of an axis's correlation: pairs that were chosen for being near flatter the weak ones
@@ -77,18 +77,19 @@ class TableScore(Score):
         variates = self._variates(self._weights(run.fit, run.plan))
         always = self._given
         if self.attributes.common:
-            always = always + self.attributes.common.nearest(NEIGHBOURS // 4)
+            always = always + self.attributes.common.nearest(LISTED)
         left, right = (self.directions(variates, side) for side in (0, 1))
-        rarities = SearchedRarities(left, right, always, self._passes)
-        odds = _RARE - rarities.listed.data.clip(-50)
-        cost = SparseCost(with_values(rarities.listed, -odds))
-        return Start(Fit(cost, sweeps=3, state=(variates, rarities)), [Stage(self._odds, _STEPS)])
+        ends = [self._margins(*two, REGRET) for two in ((left, right), (right, left))]
+        rarities = listed_rarities(left, right, ends, always)
+        first = Fit(SparseCost(with_values(rarities, rarities.data - _RARE)), sweeps=_SWEEPS)
+        stage = Stage(partial(self._odds, rarities), _ROUNDS, patience=1, gain=0.01)
+        return Start(replace(first, state=(variates,)), [stage])
 
     def findings(self, run: Run) -> Findings:
         """`Sampled` makes them, with the links of its samples."""
         raise NotImplementedError
 
-    def stands_out_of_chance(self, run: Run) -> bool:
+    def finds_partners(self, run: Run) -> bool:
         """Whether twice as many of a batch's nearest rows are plainly so as by chance."""
         return bool(np.mean(run.fit.state[1] < _PLAIN) > 2 * np.exp(_PLAIN))
 
@@ -130,22 +131,21 @@ class TableScore(Score):
         """The merit is how far a typical row's nearest stands out."""
         rows = np.sort(self.rng.permutation(self._shape[0])[:_BATCH])
         left, right = self.directions(variates, 0, rows), self.directions(variates, 1)
-        found, squares = nearest(left, right, NEIGHBOURS, self._passes, regret=0.02)
-        rarities, few = first_rarities(squares), NEIGHBOURS // 4
-        costs = rarities[:, :few].clip(-50) - _RARE
-        cost = SparseCost.listing(
-            rows.repeat(few), found[:, :few].ravel(), costs.ravel(), self._shape
-        )
-        merit = float(-rarities[:, 0].clip(-10).mean())
-        return Fit(cost, sweeps=3, merit=merit, state=(variates, rarities[:, 0]))
+        margins, places = self._margins(left, right, 4 * REGRET), np.arange(len(rows))[:, None]
+        rarities, found = margins.rarities(places, margins.squares), margins.found
+        costs = (rarities - _RARE).ravel()
+        cost = SparseCost.listing(rows.repeat(LISTED), found.ravel(), costs, self._shape)
+        merit = float(-margins.of(places, margins.squares)[:, 0].mean())
+        return Fit(cost, sweeps=_SWEEPS, merit=merit, state=(variates, rarities[:, 0]))
 
-    def _odds(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
-        rarities = fit.state[1]
-        _, i, j = entries(rarities.listed)
-        expected, given = values_at(plan.matrix(), i, j), values_at(self._given, i, j) > 0
-        odds, merit = log_odds(rarities, expected.astype(float), given, self.counts, 0)
-        cost = SparseCost(with_values(rarities.listed, -odds))
-        return replace(fit, cost=cost, sweeps=5, merit=merit)
+    def _margins(self, queries: np.ndarray, rows: np.ndarray, regret: float) -> Margins:
+        return Margins(queries, rows, self._passes, regret, self.rng)
+
+    def _odds(self, rarities: scipy.sparse.csr_array, fit: Fit, plan: RoundPlan, step: int) -> Fit:
+        """The merit is the number of partners."""
+        expected = values_at(plan.matrix(), *entries(rarities)[1:])
+        odds = log_odds(rarities.data, expected, *map(np.sum, self.counts))
+        return replace(fit, cost=SparseCost(with_values(rarities, -odds)), merit=expected.sum())
 
     def _variates(self, plan: scipy.sparse.csr_array, rough: bool = False) -> Variates:
         """Canonical correlation analysis. A `rough` plan says little of the weak components."""
@@ -200,7 +200,7 @@ class _Rivals:
 
     def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
         cosines = self._directions[side][nodes] @ self._directions[1 - side].T
-        return -4 * NEIGHBOURS * np.log((1 - cosines).clip(1e-6))
+        return -64 * np.log((1 - cosines).clip(1e-6))  # sharp, since the judge tempers it
 
     def peers(self, run: Run, side: int) -> None:
         return None
