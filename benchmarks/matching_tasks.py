@@ -9,7 +9,11 @@ import scipy.sparse
 import tasks
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial.transform import Rotation
+from scipy.stats import ortho_group
+from sklearn.decomposition import PCA
+from sklearn.metrics import pairwise_distances
 from sklearn.preprocessing import normalize, scale
+from sklearn.utils import gen_batches
 
 import pot_kpg as kpg
 from pot_kpg.metrics import foscttm
@@ -257,7 +261,7 @@ def knowledge(folder, name, rng, share, types="true"):
 def large_graph(rng, n=100_000):
     edges, truth = rng.integers(n, size=(5 * n, 2)), rng.permutation(n)
     A, B = (_adjacency(e[rng.random(len(e)) < 0.9], n) for e in (edges, truth[edges]))
-    return Task(A, B, truth, random_pairs(truth, 100, rng), "graph")
+    return Task(A, B, truth, random_pairs(truth, n // 1000, rng), "graph")
 
 
 def edge_lengths(V, F):
@@ -290,3 +294,52 @@ def shapes(folder, name, rng, scans=(False, False), count=5):
     mesh = rng.uniform(0.2, 5) * Rotation.random(random_state=rng).apply(W[order]), place[G]
     sides = (side[:1] if scan else side for side, scan in zip(((V, F), mesh), scans, strict=True))
     return Task(*sides, truth, K, "mesh", held={"corr": (ours, theirs), "mesh": mesh})
+
+
+def documents(folder, names, size, rng, share=1.0):
+    """Mixes of two rows' leading components, so each has near neighbours. The target is turned."""
+    total = round((2 - share) * size)
+    first, second = rng.integers(len(_encoded(folder, names[0])), size=(2, total))
+    weights, sides = rng.uniform(0.6, 0.9, (total, 1)).astype(np.float32), []
+    items = np.arange(size), total - 1 - rng.permutation(size)
+    for name, chosen in zip(names, items, strict=True):
+        X = PCA(256, svd_solver="full").fit_transform(_encoded(folder, name))
+        X, table = turned(X, rng) if sides else X, np.empty((size, 256), np.float32)
+        for part in gen_batches(size, 10_000):
+            k = chosen[part]
+            table[part] = weights[k] * X[first[k]] + (1 - weights[k]) * X[second[k]]
+        sides.append(table)
+    truth = places(*items)
+    return Task(*sides, truth, random_pairs(truth, 20, rng))
+
+
+def turned(X, rng):
+    return X @ ortho_group.rvs(X.shape[1], random_state=rng).astype(X.dtype)
+
+
+def many_cells(folder, size, rng):
+    """Each is a mix of a kidney cell and one of its 15 nearest of the same type."""
+    data, sides, labels = np.load(folder / "kidney.npz"), [], []
+    for X, y in ((data[f"X_{assay}"], data[f"y_{assay}"]) for assay in ("rna", "atac")):
+        near = np.where(y[:, None] == y, pairwise_distances(X), np.inf).argsort(1)[:, 1:16]
+        i, weights = rng.integers(len(X), size=size), rng.random((size, 1), np.float32)
+        j = near[i, rng.integers(np.minimum((y[:, None] == y).sum(1) - 1, 15)[i])]
+        sides.append(weights * X[i] + (1 - weights) * X[j])
+        labels.append(y[i])
+    K = [np.column_stack([np.flatnonzero(y == c)[:3] for y in labels]) for c in np.unique(y)]
+    return Task(*sides, np.full(size, -1), np.vstack(K), held={"labels": labels})
+
+
+def dense_scan(task, size, rng):
+    """The source of `shapes`, as points drawn on its faces. Its landmarks and 500 scored vertices
+    come first.
+    """
+    (V, F), (ours, theirs) = task.source, task.held["corr"]
+    scored = np.linspace(0, len(ours) - 1, 500).astype(int)
+    p, q, r = V.astype(float)[F.T]
+    areas = np.linalg.norm(np.cross(q - p, r - p), axis=1)
+    faces = F[rng.choice(len(F), size - 500 - len(task.K), p=areas / areas.sum())]
+    points = np.einsum("ij,ijk->ik", rng.dirichlet([1] * 3, len(faces)), V[faces])
+    points, count = np.vstack([V[task.K[:, 0]], V[ours[scored]], points]), len(task.K)
+    held = task.held | {"corr": (count + np.arange(500), theirs[scored])}
+    return replace(task, source=(points,), K=np.c_[np.arange(count), task.K[:, 1]], held=held)

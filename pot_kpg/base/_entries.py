@@ -63,6 +63,17 @@ def minima(matrix: Any, axis: int) -> np.ndarray:
     return np.where(lowest < np.inf, lowest, 0)
 
 
+def argmax_in_rows(matrix: Any) -> np.ndarray:
+    """Of a sparse matrix without negative entries, or a dense one. SciPy's loops in Python."""
+    if not scipy.sparse.issparse(matrix):
+        return matrix.argmax(1)
+    matrix = scipy.sparse.csr_array(matrix)
+    (values, i, j), (m, n) = entries(matrix), matrix.shape
+    top, found = (values == -minima(-matrix, 1)[i]) & (values > 0), np.full(m, n)
+    np.minimum.at(found, i[top], j[top].astype(found.dtype))
+    return found % n
+
+
 def largest_in_rows(matrix: Any, count: int) -> scipy.sparse.csr_array:
     """The `count` largest entries of each row, as a sparse matrix."""
     m, n = matrix.shape

@@ -54,6 +54,18 @@ class Edges:
         shape = len(self.degrees), len(self.shares)
         return listed(1 / self.degrees[self.tails], self.tails, self.type_of, shape)
 
+    def leaving(self, nodes: np.ndarray) -> tuple["Edges", np.ndarray]:
+        """With only the arcs whose tails are in a mask, and their numbers. It has no `reverse`."""
+        part, arcs = Edges.__new__(Edges), np.flatnonzero(nodes[self.tails])
+        part.tails, part.heads, part.type_of = (
+            self.tails[arcs],
+            self.heads[arcs],
+            self.type_of[arcs],
+        )
+        part.all = listed(1, part.tails, part.heads, self.all.shape)
+        part.shares, part.degrees = self.shares, self.degrees
+        return part, arcs
+
     def weighted(self, by_arc: np.ndarray) -> scipy.sparse.csr_array:
         return with_values(self.all, by_arc.astype(np.float32))
 

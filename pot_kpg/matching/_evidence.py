@@ -6,7 +6,7 @@ import numpy as np
 
 from ..base._arrays import to_host
 from ..base._backends import Array
-from ..base._entries import listed
+from ..base._entries import argmax_in_rows, listed
 
 PRIOR_ODDS = 9  # that a piece of the evidence is right
 TRUSTED = 0.5  # the probability from which a given pair is kept
@@ -62,7 +62,7 @@ class Evidence:
 def _commonest(codes: np.ndarray, nodes: np.ndarray) -> np.ndarray:
     """Of each node's classes, or -1 if none of its items has one."""
     shape = nodes.max() + 1, codes.max() + 2
-    return np.ravel(listed(codes >= 0, nodes, codes + 1, shape).argmax(axis=1)) - 1
+    return argmax_in_rows(listed(codes >= 0, nodes, codes + 1, shape)) - 1
 
 
 def _means(table: Array, nodes: np.ndarray) -> np.ndarray:

@@ -23,6 +23,7 @@ RELIABLE = math.log(10)  # nats for the verdict, which it reaches less than once
 _FOLDS = 4  # more leave more evidence to each run, and take more runs
 _TESTED = 40  # pieces of a kind: more would add time, and change no verdict
 _ALTERNATIVES = 200  # items whose labels or features stand in for shuffled ones
+_MOST_NODES = 20_000  # of a side, beyond which a sample stands in for the unlikely ones
 _BLOCK = 2**22  # predicted probabilities at a time
 # A prediction is tempered by the power that fits best, since pairs may be only nearly right.
 _POWERS = np.append(0, 0.5 ** np.arange(0, 12, 0.5))
@@ -157,13 +158,32 @@ def _ratios(
         odds = run.score.predict(run, side, nodes[part]).astype(np.float32)
         if fits is None and run.score.attributes:
             odds += _against_all(run.score.attributes, side, nodes[part], count)
+        weights, places, alternatives = 1, own[part], fits
+        if count > _MOST_NODES:
+            some, weights = _stand_ins(odds, places if fits is None else places[:0])
+            odds, peers = odds[:, some], peers if groups is None else peers[:, some]
+            places = np.searchsorted(some, places) if fits is None else places
+            alternatives = None if fits is None else fits[some]
+        sizes = np.broadcast_to(
+            weights if fits is None else 1, len(odds.T if fits is None else fits.T)
+        )
         for column in np.flatnonzero(powers):
-            chances = softmax(np.float32(powers[column]) * odds, axis=1)
-            chances = (chances if fits is None else chances @ fits) + 1e-30
-            usual = np.maximum(chances.mean(1), chances.mean(1, where=peers))
-            ratios = chances[np.arange(len(odds)), own[part]] / usual
+            chances = softmax(np.float32(powers[column]) * odds, axis=1) * weights
+            chances = (chances if fits is None else chances @ alternatives) + 1e-30
+            usual = [chances.sum(1, where=x) / np.sum(sizes * x, -1) for x in (True, peers)]
+            ratios = chances[np.arange(len(odds)), places] / np.maximum(*usual)
             found[part, column] = np.log(ratios)
     return found
+
+
+def _stand_ins(odds: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The `own` columns, the likeliest of each row and a sample of the rest, with their weights."""
+    sample = spread(odds.shape[1], _MOST_NODES // 4)
+    high = np.flatnonzero((odds > np.sort(odds[:, sample])[:, -5:-4]).any(0))
+    exact = np.union1d(own, high)
+    some = np.union1d(exact, sample)
+    weight = (odds.shape[1] - len(exact)) / max(len(some) - len(exact), 1)
+    return some, np.where(np.isin(some, exact), 1, weight).astype(np.float32)
 
 
 def _against_all(attributes: Any, side: int, nodes: np.ndarray, count: int) -> np.ndarray:

@@ -106,28 +106,28 @@ class Sampled:
 
     def _lifted(self) -> tuple[Findings, np.ndarray, float]:
         """The match between the samples, carried to all nodes."""
-        samples, evidence, _ = sampled(self._sides, self._evidence, self._sizes, self._rng)
+        samples, evidence, kept = sampled(self._sides, self._evidence, self._sizes, self._rng)
         sides = samples[0].geometry, samples[1].geometry
         evidence = evidence.on_nodes(sides[0].node_of, sides[1].node_of)
-        evidence = replace(evidence, pairs=np.unique(evidence.pairs, axis=0))
+        few, places = np.unique(evidence.pairs, axis=0, return_inverse=True)
+        evidence = replace(evidence, pairs=few)
         kinds = [kind for kind in self._kinds if kind.applies(*sides, evidence)]
         for kind in kinds:
             kind.require_room(*sides, evidence)
         matcher = Matcher(kinds, sides, evidence, self._rng, self._report)
-        found, _, nats = matcher.findings()
+        found, sampled_trust, nats = matcher.findings()
         by_position = isinstance(sides[0], Surface) or found.model == "WarpScore"
         source, target = (
             sample.lift(side, by_position, self._passes, self._rng)
             for sample, side in zip(samples, found.sides, strict=True)
         )
-        # The unused vertices of a mesh are further nodes of the result, but not of the run.
-        pairs = self._evidence.pairs
-        cells = [
-            np.minimum(lift.cell[nodes], len(side.counts) - 1)
-            for lift, nodes, side in zip((source, target), pairs.T, sides, strict=True)
-        ]
-        cells, numbers = np.unique(np.column_stack(cells), axis=0, return_inverse=True)
-        trust = trust_in(matcher.last_run, cells, Tests())[numbers.ravel()]
+        pairs, trust = self._evidence.pairs, np.zeros(len(self._evidence.pairs))
+        trust[kept] = sampled_trust[places.ravel()]
+        if len(rest := np.setdiff1d(np.arange(len(pairs)), kept)):
+            # A mesh's unused vertices are further nodes of the result, but not of the run.
+            cells = np.c_[source.cell[pairs[rest, 0]], target.cell[pairs[rest, 1]]]
+            cells = np.minimum(cells, [len(side.counts) - 1 for side in sides])
+            trust[rest] = trust_in(matcher.last_run, cells, Tests())
         plan = lifted_plan(found.plan, source, target)
         i, j = pairs[trust >= TRUSTED].T
         plan = scipy.sparse.csr_array(plan + listed(10 * plan.sum(1)[i], i, j, plan.shape))

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse
 from scipy.spatial import KDTree
 
-from ..base._entries import entries, largest_in_rows, listed
+from ..base._entries import argmax_in_rows, entries, largest_in_rows, listed
 from ._side import Side
 
 _DRAWS = 6  # from a cell's row of the plan, and of its links
@@ -81,7 +81,7 @@ def _by_draws(plan: scipy.sparse.csr_array, own: Lift, other: Lift) -> scipy.spa
     steps = (np.arange(_DRAWS) + own.rng.random(cell.shape)) / _DRAWS
     places = np.searchsorted(ends, np.append(0, ends)[plan.indptr[cell]] + steps * sums[cell])
     drawn = plan.indices[places.clip(plan.indptr[cell], plan.indptr[cell + 1] - 1)]
-    cells = np.c_[np.ravel(plan.argmax(axis=1))[cell], drawn]
+    cells = np.c_[argmax_in_rows(plan)[cell], drawn]
     mass = sums[cell] * own.shares[nodes, None] * np.append(1.5, np.ones(_DRAWS)) / (_DRAWS + 1.5)
     shape = len(own.cell), len(other.cell)
     return listed(mass.ravel(), nodes.repeat(_DRAWS + 1), other.members(cells.ravel()), shape)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..base._entries import entries
+from ..base._entries import argmax_in_rows, entries
 from ._evidence import TRUSTED, Evidence
 from ._guessing import guess
 from ._judge import (
@@ -33,14 +33,16 @@ _FULL = 0.8, 0.9  # the overlap that invented partners may reach, and that which
 def refine(score: Score, start: Start, report: Report) -> Run:
     """Expectation-maximisation on a partial matching."""
     fit, plan = start.fit, transport(score, start.fit, None)
-    for refit, rounds, patience, gain in start.stages:
+    for refit, rounds, patience, gain, still, above in start.stages:
         merits = []
         for step in range(rounds):
-            fit = refit(fit, plan, step)
+            before, fit = fit.merit, refit(fit, plan, step)
             plan = transport(score, fit, plan)
             merits.append(fit.merit)
             report(f"{type(score).__name__}, round {step + 1}: merit {fit.merit:.4g}")
             if 0 < patience <= step and fit.merit - merits[-1 - patience] <= gain * abs(fit.merit):
+                break
+            if fit.merit > above and abs(fit.merit - before) < still * fit.merit:
                 break
     return Run(score, fit, plan)
 
@@ -185,7 +187,7 @@ def _confirmed(run: Run, trial: _Trial) -> float:
         return 1.0
     (mass, i, j), counts = entries(run.plan.matrix()), run.score.counts
     likely = (mass > counts[0][i] / 2) & ~np.isin(i, run.score.evidence.pairs[:, 0])
-    others = (np.ravel(r.plan.matrix().argmax(axis=1)) for r in trial.runs if r is not run)
+    others = (argmax_in_rows(r.plan.matrix()) for r in trial.runs if r is not run)
     same = max((np.sum(best[i[likely]] == j[likely]) for best in others), default=0)
     by_others = np.interp((same + 1) / (likely.sum() + 1), _AGREEMENT, (0, 1))
     return float(max(by_others, np.interp(mass.sum() / min(map(np.sum, counts)), _FULL, (0, 1))))

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from ..base._devices import fetch
-from ..base._entries import minima
+from ..base._entries import argmax_in_rows, minima
 from ..base._limits import TooLargeError
 from ._evidence import SURE, Evidence
 from ._side import Side
@@ -23,13 +23,16 @@ MOST_PAIRS = 4e10  # 200,000 a side, which take hours
 class Stage(NamedTuple):
     """Rounds of one kind. `refit` gets the last fit, its plan, and the round's number in the stage.
 
-    The stage ends early once `patience` rounds have raised the merit by less than the share `gain`.
+    The stage ends early once `patience` rounds have raised the merit by less than the share `gain`,
+    or one round has changed it by less than the share `still`, at a merit `above` some level.
     """
 
     refit: Callable[[Fit, RoundPlan, int], Fit]
     rounds: int = 1
     patience: int = 0
     gain: float = 0.0
+    still: float = 0.0
+    above: float = 0.0
 
 
 class Start(NamedTuple):
@@ -145,7 +148,7 @@ class Score(ABC):
         return bool(again or self.overfits and share > _NEARLY_ALL)
 
     def partners(self, run: Run) -> np.ndarray:
-        return np.ravel(run.plan.matrix().argmax(axis=1))
+        return argmax_in_rows(run.plan.matrix())
 
     def are_near(self, some: np.ndarray, others: np.ndarray) -> np.ndarray:
         """Whether these target nodes and those would be the same answer."""

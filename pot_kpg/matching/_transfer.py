@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ..base._entries import listed
+from ..base._entries import argmax_in_rows, listed
 from ..base._limits import require_dense
 from ..base._names import Names, is_pandas, take_rows
 from ..base._values import as_array, is_missing, narrowed
@@ -43,7 +43,7 @@ def likeliest_items(
     senders = scipy.sparse.csr_array(_senders(plan, source) @ scipy.sparse.diags_array(density))
     senders = senders[target.nearest_of(senders.sum(1) > 0)]
     senders = senders - senders * _forbidden(source, target, excluded)
-    return np.where(senders.sum(1) > 0, senders.argmax(axis=1).ravel(), -1)[target.node_of]
+    return np.where(senders.sum(1) > 0, argmax_in_rows(senders), -1)[target.node_of]
 
 
 def copied_values(values: Any, choose: Callable[[np.ndarray], np.ndarray], names: Names) -> Any:

@@ -12,6 +12,8 @@ from ...geometry._edges import Edges
 from .._transport import rivals
 from ._neighbour_odds import Rates
 
+_CERTAIN = 0.999
+
 
 class _Messages:
     """One side's: a `belief` for each listed `pair` and each `arc` that leaves its node."""
@@ -72,6 +74,15 @@ class Candidates:
             side.belief *= 1 - guessed[side.pair]
             side.belief += values_at(plan, *self.nodes)[side.pair]
             side.belief /= np.maximum(np.bincount(side.arc, side.belief), 1)[side.arc]
+
+    def open_nodes(self, plan: scipy.sparse.csr_array) -> list[np.ndarray]:
+        """Masks without the sure pairs that conserve most edges of both nodes: none could do better."""
+        (A, B), (i, j) = self.rates.graphs, self.nodes
+        edges = np.bincount(self.pair, self.conserved, len(i))
+        done = (values_at(plan, i, j) > _CERTAIN) & (
+            2 * edges > np.maximum(A.degrees[i], B.degrees[j])
+        )
+        return [np.bincount(k, done, len(G.degrees)) == 0 for k, G in ((i, A), (j, B))]
 
     def sweep(self, own: np.ndarray, power: float) -> None:
         """Renew all messages, and the `nats`. `own` are each pair's other log odds."""

@@ -25,6 +25,7 @@ from ._relations import Relations, signature
 _ROWS_PER_AXIS = 10  # that is whitened: with fewer, all rows become equally far apart
 _NOISE = 4  # times the median axis's variance: more hides noise from a fit, and weak axes too
 _ROUNDS, _STEPS = 15, 3  # on probabilities, and those of them that share one distance
+_CLEAR = 1.3  # times the merit of chance: less would stop a search that is still gathering pace
 _NUDGE = 0.3  # of a signature's spread: more parts two searches further, and loses the signal
 
 
@@ -89,7 +90,10 @@ class FeatureScore(PartnerScore):
     @property
     def _stages(self) -> list[Stage]:
         search = Stage(self._relations.anneal, rounds=60, patience=5, gain=0.002)
-        return [search, Stage(self._refit, _ROUNDS)]
+        # The best of n random scores has this merit. Well above it, a search has nothing to wait for.
+        chance = np.sqrt(2 * np.log(max(map(len, self.counts))))
+        search = search._replace(still=0.005, above=_CLEAR * chance)
+        return [search, Stage(self._refit, _ROUNDS, patience=_STEPS, gain=0.02)]
 
     def _refit(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
         if fit.state is not None:

@@ -5,6 +5,7 @@ beside the likeliest of the last plan, and belief propagation gives their odds. 
 all pairs is a bolder search: it offers a second opinion, and the best guesses in the end.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
@@ -15,7 +16,7 @@ import scipy.sparse
 from scipy.spatial.distance import cdist
 from scipy.stats import rankdata
 
-from ...base._entries import entries, listed, minima, values_at, with_values
+from ...base._entries import argmax_in_rows, entries, listed, minima, values_at, with_values
 from ...base._limits import require_memory
 from ...costs._dense import DenseCost
 from ...costs._sparse import SparseCost
@@ -35,6 +36,7 @@ from ._support import Supported, guessed, supported
 _DENSE_UP_TO = 1e7  # pairs times edge types, which the mean field may visit: accuracy against time
 _WORK_PER_EDGE, _LEAST_WORK = 20, 5e6  # pairs of neighbours that a round on lists may visit
 _WIDTH = 9  # candidates of a node, where the work allows: more tell alike nodes' odds better
+_LONGEST = 1.25  # pairs for each node, up to which a large graph's list takes new ones
 _NEGLIGIBLE = 1e-3  # the probability below which a pair leaves the list
 _HOPELESS = 40  # nats below its row's and column's best: more than a few edges could make up
 _ROUNDS = 8  # of a stage that only has to settle
@@ -53,7 +55,7 @@ class GraphScore(Score):
     @staticmethod
     def require_room(source: Network, target: Network, evidence: Evidence) -> None:
         (m, n), arcs = (len(source), len(target)), source.adjacency.nnz + target.adjacency.nnz
-        needed = 80 * min(max(_LEAST_WORK, _WORK_PER_EDGE * arcs / 2), 2 * m * n) + 200 * arcs
+        needed = 40 * min(_work_for(arcs), 2 * m * n) + 250 * arcs
         needed += (400 + (32 * evidence.common[0].shape[1] if evidence.common else 0)) * (m + n)
         require_memory(
             f"match on {m:,} x {n:,} nodes with {arcs:,} arcs", needed, "Drop weak edges."
@@ -65,7 +67,7 @@ class GraphScore(Score):
         super().__init__(source, target, evidence, rng)
         self._graphs = A, B = source.edges, target.edges
         self._shape = m, n = len(source), len(target)
-        self._work = max(_LEAST_WORK, _WORK_PER_EDGE * (A.all.nnz + B.all.nnz) / 2)
+        self._work = _work_for(A.all.nnz + B.all.nnz)
         types, arcs = max(len(A.shares), len(B.shares)), sorted((A.all.nnz, B.all.nnz))
         self._dense = m * n <= max(_DENSE_UP_TO / types, _WORK_PER_EDGE * arcs[0])
         self._dense &= types <= MOST_LAYERS
@@ -74,8 +76,10 @@ class GraphScore(Score):
         work = min(_LEAST_WORK * (0.1 if self._dense else 3), 4 * m * n)
         squares = max(work / (arcs[1] + 1), _WORK_PER_EDGE)
         self._width = int(np.clip(np.sqrt(squares), 3, _WIDTH))
+        self._large = self._work > _LEAST_WORK and not self._dense  # so that no work is to spare
         self._anchors = self._anchors_of(0), self._anchors_of(1)
         self._last: tuple[RoundPlan, Supported] | None = None
+        self._gains: tuple = (None,)  # the judge asks many times of one run
 
     def exact(self) -> Findings | None:
         graphs, (i, j) = (self.source.adjacency, self.target.adjacency), self.evidence.excluded.T
@@ -107,10 +111,13 @@ class GraphScore(Score):
             Stage(self._reconcile),
         ]
         settling = Stage(partial(self._propagate, settled=True), _ROUNDS, 3, _GAIN / 10)
+        settling = settling._replace(still=self._large * _GAIN / 4)
         # What has grown from a wrong pair would outlast it.
         clean = self._given(*run.score.evidence.pairs.T).all()
         return Start(
-            run.fit if clean else self._at_evidence(),
+            replace(run.fit, merit=run.fit.merit - min(self._shape))
+            if clean
+            else self._at_evidence(),
             [self._growth(), *second_opinion * self._dense, settling],
         )
 
@@ -151,14 +158,16 @@ class GraphScore(Score):
 
     def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
         """By the edges, as far as they have support. A pair that is not listed conserves none."""
-        candidates, shares = run.fit.state, self._in_the_end(run).shares
-        none = [np.minimum(candidates.rates.without_support(k), 0) for k in (0, 1)]
-        i, j = candidates.nodes
-        nats = np.minimum(candidates.nats, shares * candidates.nats) + np.log(shares + 1e-6)
-        gains = listed(nats - none[0][i] - none[1][j], i, j, self._shape)
-        rows = (gains.T.tocsr() if side else gains)[nodes].toarray() + none[1 - side]
+        if self._gains[0] is not run.plan:
+            candidates, shares = run.fit.state, self._in_the_end(run).shares
+            none = [np.minimum(candidates.rates.without_support(k), 0) for k in (0, 1)]
+            i, j = candidates.nodes
+            nats = np.minimum(candidates.nats, shares * candidates.nats) + np.log(shares + 1e-6)
+            gains = listed(nats - none[0][i] - none[1][j], i, j, self._shape)
+            self._gains = run.plan, (gains, gains.T.tocsr()), [x.astype("f4") for x in none]
+        rows = self._gains[1][side][nodes].toarray() + self._gains[2][1 - side]
         # Far beyond certainty, the judge could temper the rows at no cost, and so hide wrong pairs.
-        return np.maximum(rows - rows.max(1, keepdims=True), -3 * np.log(rows.shape[1]))
+        return np.maximum(rows - rows.max(1, keepdims=True), -3 * math.log(rows.shape[1]))
 
     def peers(self, run: Run, side: int) -> np.ndarray:
         """By degree, in groups that grow towards the leaves: any two hubs fit each other well.
@@ -173,7 +182,7 @@ class GraphScore(Score):
     def findings(self, run: Run) -> Findings:
         plan, _, chains, _ = self._in_the_end(run)
         chances, i, j = entries(plan)
-        ranking, bound = self._second_opinion(plan)
+        ranking, bound = self._second_opinion(plan, self._open(run.fit, plan))
         # Belief propagation tips alike branches one way, so their symmetry is counted afterwards.
         orbits = []
         for network, colours in zip((self.source, self.target), self._colours(), strict=True):
@@ -181,11 +190,13 @@ class GraphScore(Score):
             orbits.append(np.bincount(classes)[classes])
         right = np.minimum(chances, 1 / np.maximum(orbits[0][i], orbits[1][j]))
         right = with_values(plan, np.minimum(right, 1 - guessed(chains, i, j) / 2).clip(0, bound))
-        (m, n), firsts = self._shape, [np.ravel(ranking.argmax(axis)) for axis in (1, 0)]
+        (m, n), firsts = self._shape, [argmax_in_rows(M) for M in (ranking, ranking.T)]
         best = values_at(right, np.arange(m), firsts[0]), values_at(right, firsts[1], np.arange(n))
         return Findings(ranking, self._sides(plan, best))
 
-    def _second_opinion(self, plan: scipy.sparse.csr_array) -> tuple[scipy.sparse.csr_array, Any]:
+    def _second_opinion(
+        self, plan: scipy.sparse.csr_array, among: list | None
+    ) -> tuple[scipy.sparse.csr_array, Any]:
         """The plan, mixed with the mean field's from it, and a bound on each pair's confidence.
 
         Where little is sure, short lists miss rivals that a soft plan on all pairs keeps, so that
@@ -195,7 +206,7 @@ class GraphScore(Score):
         sure, unsure = found[found > SURE].sum() + 1, found[found <= SURE].sum() + 1
         say = unsure / (unsure + (1 - SURE) * sure)
         polish = Stage(self._mean_field, round(2 * _ROUNDS * say) * self._dense)
-        guesses = refine(self, Start(self._rough(plan), [polish]), lambda line: None).plan
+        guesses = refine(self, Start(self._rough(plan, among), [polish]), lambda line: None).plan
         guesses = guesses.largest_entries(MOST_CANDIDATES)
         # A soft plan has no doubt of a pair that holds half of a node's mass.
         agreed = np.minimum(2 * values_at(guesses, *entries(plan)[1:]), 1) if self._dense else 1
@@ -220,14 +231,14 @@ class GraphScore(Score):
 
     def _growth(self) -> Stage:
         """A round reaches one edge further."""
-        return Stage(self._propagate, min(self._shape), 3, _GAIN)
+        return Stage(self._propagate, min(self._shape), 3, _GAIN, self._large * _GAIN / 10)
 
     def _propagate(self, fit: Fit, plan: RoundPlan, step: int, settled: bool = False) -> Fit:
         """A round of belief propagation, on the plan's likeliest pairs and some new ones."""
         if isinstance(fit.state, Candidates):
             known, conserved, _, _ = self._supported(fit, plan, settled)
             rates = Rates(self._graphs, known, conserved, settled)
-            candidates = self._candidates(known, rates)
+            candidates = self._candidates(known, rates, self._open(fit, known))
             candidates.take_over(fit.state)
         else:
             known = plan.largest_entries(self._width)
@@ -267,13 +278,15 @@ class GraphScore(Score):
         # More sweeps would drive two nearly equal assignments to certainty for the better one.
         return Fit(cost, sweeps=3, merit=merit, state=candidates)
 
-    def _candidates(self, plan: scipy.sparse.csr_array, rates: Rates) -> Candidates:
+    def _candidates(
+        self, plan: scipy.sparse.csr_array, rates: Rates, among: list | None = None
+    ) -> Candidates:
         """The given pairs, the plan's likeliest, and the mean field's next best."""
         kept = self._likeliest(plan * (plan > _NEGLIGIBLE), self._width)
         work = self._graphs[0].degrees @ (kept.sign() @ self._graphs[1].degrees)
         dense = self._dense and work > np.prod(self._shape) / 4
         offers = mean_field_odds(
-            rates, kept.toarray() if dense else self._affordable(kept), self._standing
+            rates, kept.toarray() if dense else self._affordable(kept, among), self._standing, among
         )
         values, i, j = entries(offers)
         values += rates.degree_odds(i, j) + self.attributes.log_odds(i, j)
@@ -281,6 +294,9 @@ class GraphScore(Score):
         offers = listed(values[hopeful], i[hopeful], j[hopeful], self._shape)
         new = self._likeliest(offers - offers * kept.sign(), self._width // 3)
         pairs = [*(np.column_stack(entries(M)[1:]) for M in (kept, new)), self.evidence.pairs]
+        if self._large:  # the messages of a node's pairs take the memory
+            room = max(round(_LONGEST * max(self._shape)) - kept.nnz, kept.nnz // 10)
+            pairs[1] = pairs[1][np.argsort(-new.data, kind="stable")[:room]]
         keys = np.setdiff1d(self._keys(np.vstack(pairs)), self._keys(self.evidence.excluded))
         return Candidates(rates, keys)
 
@@ -297,10 +313,19 @@ class GraphScore(Score):
             kept[order[ranks < count]] = True
         return listed(values[kept], i[kept], j[kept], self._shape)
 
-    def _affordable(self, plan: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
+    def _open(self, fit: Fit, plan: scipy.sparse.csr_array) -> list[np.ndarray] | None:
+        """The nodes for which new partners are still proposed, if not all."""
+        return fit.state.open_nodes(plan) if self._large else None
+
+    def _affordable(
+        self, plan: scipy.sparse.csr_array, among: list | None = None
+    ) -> scipy.sparse.csr_array:
         """The pairs of a sparse plan that bring the most mass for their work, up to the budget."""
         mass, i, j = (part[plan.data >= _NEGLIGIBLE] for part in entries(plan))
-        work = self._graphs[0].degrees[i] * self._graphs[1].degrees[j]
+        A, B = self._graphs
+        work = (
+            (A.all @ among[0])[i] * (B.all @ among[1])[j] if among else A.degrees[i] * B.degrees[j]
+        )
         order = np.argsort(work / mass)
         kept = order[np.cumsum(work[order]) <= self._work]
         return listed(mass[kept], i[kept], j[kept], self._shape)
@@ -311,7 +336,6 @@ class GraphScore(Score):
         return supported(fit.state, plan.matrix(), anchored, settled)
 
     def _in_the_end(self, run: Run) -> Supported:
-        """The judge asks many times of one run."""
         if self._last is None or self._last[0] is not run.plan:
             self._last = run.plan, self._supported(run.fit, run.plan, settled=True)
         return self._last[1]
@@ -335,12 +359,14 @@ class GraphScore(Score):
         potentials = plan.potentials if step else new.potentials
         return replace(new, cost=cost, potentials=potentials, state=fit.state)
 
-    def _rough(self, plan: Any) -> Fit:
+    def _rough(self, plan: Any, among: list | None = None) -> Fit:
         if scipy.sparse.issparse(plan):
-            plan = plan.toarray() if self._dense else self._affordable(plan)
+            plan = plan.toarray() if self._dense else self._affordable(plan, among)
         conserved = conserved_edges(*self._graphs, plan)
         rates = Rates(self._graphs, plan, conserved).emboldened()
-        odds = _TEMPERING * mean_field_odds(rates, plan, None if self._dense else self._standing)
+        odds = _TEMPERING * mean_field_odds(
+            rates, plan, None if self._dense else self._standing, among
+        )
         values, i, j = entries(odds)
         values += rates.degree_odds(i, j) + np.float32(rates.prior)
         cost = DenseCost(-odds) if self._dense else SparseCost(-odds)
@@ -378,3 +404,8 @@ class GraphScore(Score):
         common = self.attributes.common
         i, j = (allowed + common.nearest(_WIDTH) if common else allowed).nonzero()
         return listed(1e-9, i, j, self._shape)
+
+
+def _work_for(arcs: int) -> float:
+    """Of both graphs. Where there are millions, a round is given less, and one more may follow."""
+    return max(_LEAST_WORK, min(_WORK_PER_EDGE * arcs / 2, _LEAST_WORK + _WORK_PER_EDGE * arcs / 8))

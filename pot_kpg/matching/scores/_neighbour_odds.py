@@ -140,16 +140,20 @@ def _arcs_by_heads(A: Edges, B: Edges, plan: Any) -> scipy.sparse.csr_array:
     )
 
 
-def mean_field_odds(rates: Rates, plan: Any, always: Any) -> Any:
+def mean_field_odds(rates: Rates, plan: Any, always: Any, among: list | None = None) -> Any:
     """The edges' nats for all pairs at once, where a pair does vouch for itself via its neighbours.
 
     Of a sparse plan they are sparse too: on the pairs with matched neighbours, and those `always`.
+    `among` may have a mask of each side's nodes, to which they are then confined.
     """
     (A, B), shares = rates.graphs, plan.copy()
     values, i, j = entries(shares)
     for side, nodes in enumerate((i, j)):
         values /= rates.unconserved(side, rates.present[side])[0].astype(np.float32)[nodes]
     lifts = rates.kept[0] / rates.chances[1], rates.kept[1] / rates.chances[0]
+    if among:
+        (A, a), (B, b) = A.leaving(among[0]), B.leaving(among[1])
+        lifts = lifts[0][b], lifts[1][a]
     if _by_arcs(A, B, plan):
         squares = _arcs_by_heads(A, B, shares)
         values, a, b = entries(squares)

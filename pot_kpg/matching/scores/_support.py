@@ -163,18 +163,26 @@ class _WidestPaths:
 
     def cuts(self, by_arc: np.ndarray) -> np.ndarray:
         """For each node, the sum over the arcs that leave its subtree."""
-        u, v, size = self._graph.tails, self._graph.heads, len(self.parent)
+        graph, size = self._graph, len(self.parent)
         depth = 1 * (np.arange(size) < size - 1)
         for up in self._jumps:
             depth += depth[up]
         # An arc leaves the subtrees from its tail up to where its two ends meet.
+        once = np.flatnonzero((graph.tails < graph.heads) & (by_arc + by_arc[graph.reverse] != 0))
+        u, v = graph.tails[once], graph.heads[once]
         meet, other = np.where(depth[u] > depth[v], [u, v], [v, u])
+        gap = abs(depth[u] - depth[v])
+        for power, up in enumerate(self._jumps):
+            meet = np.where(gap >> power & 1, up[meet], meet)
         for up in self._jumps[::-1]:
-            meet = np.where(depth[up[meet]] >= depth[other], up[meet], meet)
-        for up in self._jumps[::-1]:
-            meet, other = np.where(up[meet] != up[other], [up[meet], up[other]], [meet, other])
+            above, beside = up[meet], up[other]
+            meet, other = (
+                np.where(above != beside, above, meet),
+                np.where(above != beside, beside, other),
+            )
         meet = np.where(meet == other, meet, self.parent[meet])
-        sums = np.bincount(u, by_arc, size) - np.bincount(meet, by_arc, size)
+        sums = np.bincount(graph.tails, by_arc, size)
+        sums -= np.bincount(meet, by_arc[once] + by_arc[graph.reverse[once]], size)
         for up in self._jumps:
             sums = sums + np.bincount(up, sums, size)
         return sums

@@ -8,7 +8,7 @@ import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from ...base._entries import entries, listed
+from ...base._entries import argmax_in_rows, entries, listed
 from ...base._errors import warn
 from ...geometry._mesh import Surface
 from ...geometry._surface_nodes import SurfaceNodes
@@ -74,7 +74,7 @@ def chances(
 
 def _likeliest(plan: Any, target: SurfaceNodes) -> np.ndarray:
     density = scipy.sparse.csr_array(plan @ scipy.sparse.diags_array(1 / target.mass))
-    return np.ravel(density.argmax(axis=1))
+    return argmax_in_rows(density)
 
 
 def nearest_plan(
