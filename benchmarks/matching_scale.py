@@ -6,7 +6,10 @@ environment, such as 10000,100000, replaces the default sizes.
 
 import os
 import resource
+import time
+from functools import partial
 
+import harness
 import matching_peers as peers
 import matching_tasks as tasks
 import numpy as np
@@ -115,21 +118,19 @@ def scans(folder):
 
 
 def workers(folder):
-    """Each has one thread. Run it with OMP_NUM_THREADS=1."""
+    """Each has one thread, as this process has with OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1"""
     from distributed import Client
 
+    harness.clock = time.perf_counter
     (size,) = _sizes(200_000)
     task = tasks.documents(folder, tasks.ENCODERS[2], size, *generators(1))
     blobs = kpg.datasets.make_blobs(n_per_class=10_000, random_state=0)
+    solve = partial(kpg.solve_sample, blobs.Xs, blobs.Xt, blobs.K, reg=0.005, tol=1e-4, lazy=True)
+    print(f"one process: solve_sample {timed(solve, 1)[0]:.1f} s, match {_match(task)[2]}")
     for count in (1, 2):
         with Client(n_workers=count, threads_per_worker=1, dashboard_address=None) as client:
-            options = {"reg": 0.005, "tol": 1e-4, "client": client}
-            seconds, _ = timed(
-                lambda: kpg.solve_sample(blobs.Xs, blobs.Xt, blobs.K, **options), repeats=1
-            )  # noqa: B023
-            print(
-                f"{count} workers: solve_sample {seconds:.1f} s, match {_match(task, client=client)[2]}"
-            )
+            seconds, cost = timed(partial(solve, client=client), 1)[0], _match(task, client=client)
+            print(f"{count} workers: solve_sample {seconds:.1f} s, match {cost[2]}")
 
 
 if __name__ == "__main__":

@@ -125,8 +125,9 @@ class _Indexed:
         """Doubles the lists or the shortlist, whichever gains more, until little is lost."""
         some, lists = spread(len(self.queries), _TESTED), int(np.sqrt(len(self.rows)))
         true = _exact(self.queries[some], self.rows, self.count + 1)[1]
-        # The nearest row counts in full and the next ones less, by how far each stands out.
-        weights = 1 / np.arange(1, self.count + 1) ** 4
+        # Of a few rows the first counts most, and of many all do. A row is sure to find itself.
+        weights = np.arange(1, self.count + 1) ** (-20 / self.count)
+        weights[0] *= self.queries is not self.rows
         gain = ((true[:, -1:] - true[:, :-1]) @ weights).sum()
 
         def loss(search: _Indexed) -> float:

@@ -1,6 +1,6 @@
 """Sides that are too large for the loop: it runs on samples, and all rows are searched once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from ..base._entries import entries, listed
-from ..base._indices import slices, spread
+from ..base._indices import slices
 from ..base._limits import TooLargeError, require_memory
 from ..costs._placement import Passes
 from ..geometry._components import MOST_AXES
@@ -23,7 +23,7 @@ from ._loop import Matcher, Report, refine
 from ._maps import FeatureMap
 from ._matching import Matching
 from ._sampling import sampled
-from ._score import MOST_PAIRS, Findings, Run, Score
+from ._score import MOST_PAIRS, Findings, Run, Score, Start
 from ._side import Side
 from .scores._features import FeatureScore
 from .scores._points import with_faint_mass
@@ -165,10 +165,6 @@ class Sampled:
         trust = np.zeros(len(pairs))
         for part in slices(len(pairs), _TESTED):
             trust[part] = trust_in(*score.among_rivals(variates, pairs[part]), Tests())
-        if len(pairs) and not held_out:  # its own partners outweigh the pairs, which it leaves out
-            nats = max(
-                nats, pair_tests(*score.among_rivals(variates, pairs[spread(len(pairs), 40)])).nats
-            )
         expected, plan = search.settled(run, pairs[trust >= TRUSTED])
         mass, i, j = entries(expected)
         sure = np.c_[i, j][mass > SURE * np.minimum(score.counts[0][i], score.counts[1][j])]
@@ -205,18 +201,19 @@ class _Search:
         self._score = partial(TableScore, sides, rng=rng, bases=(source, target), passes=passes)
 
     def run(self, known: np.ndarray | None, usual: float) -> tuple[Run, float] | None:
-        """A run whose partners stand out. Or else one that ranks the pairs that it lacked high, and
-        far above the `usual` nats of a pair; with their nats.
+        """A run, with the nats of the pairs that it lacked. Its partners stand out, or else it
+        ranks those pairs high, and far above the `usual` nats of a pair.
         """
-        whole, second = self._score(self._evidence), None
-        for score, start, held in self._starts(whole, known):
+        second = None
+        for score, start, held in self._starts(known):
             run = self._refine(score, start)
+            nats = pair_tests(*score.among_rivals(run.fit.state[0], held)).nats if len(held) else 0
             if score.finds_partners(run):
-                return whole.finish(run, self._refine), 0.0
-            if len(held):
-                nats = pair_tests(*score.among_rivals(run.fit.state[0], held)).nats
-                second = (run, nats) if nats / len(held) > max(usual + 1, _HIGH) else None
-        return second and (whole.finish(second[0], self._refine), second[1])
+                second = run, nats
+                break
+            if nats > len(held) * max(usual + 1, _HIGH):
+                second = second or (run, nats)
+        return second and (self._score(self._evidence).finish(second[0], self._refine), second[1])
 
     def settled(self, run: Run, pairs: np.ndarray) -> tuple[Any, Any]:
         """The expected partners once these pairs are certain, and the plan."""
@@ -242,25 +239,23 @@ class _Search:
             ),
         )
 
-    def _starts(self, whole: TableScore, known: np.ndarray | None) -> Any:
-        """Each with its score, and the pairs that it lacks. The first on samples lacks a fold."""
-        shape, none = [len(counts) for counts in whole.counts], self._evidence.pairs[:0]
-        if known is not None:
-            yield whole, whole.from_plan(listed(1, *known.T, tuple(shape))), none
-        yield from ((whole, start, none) for start in whole.starts())
-        sides = [sample.geometry for sample in self._samples]
-        held = next((fold.pairs for fold in folds(self._known, *sides)), none[:, 0])
-        for number, left_out in enumerate((held, held[:0])):
-            few, many = (
-                replace(evidence, pairs=np.delete(evidence.pairs, rows, axis=0))
-                for evidence, rows in (
-                    (self._known, left_out),
-                    (self._evidence, self._kept[left_out]),
-                )
-            )
-            mass, i, j = entries(
-                FeatureScore(*sides, few, self._rng).rough_plan(number, self._refine)
-            )
-            score = self._score(many)
-            plan = listed(mass, self._samples[0].nodes[i], self._samples[1].nodes[j], tuple(shape))
-            yield score, score.from_plan(plan), self._evidence.pairs[self._kept[left_out]]
+    def _starts(self, known: np.ndarray | None) -> Iterator[tuple[TableScore, Start, np.ndarray]]:
+        """Each with its score, and the fold of the pairs that it lacks."""
+        (source, target), none = self._samples, np.zeros(0, np.intp)
+        sides, shape = (source.geometry, target.geometry), [len(t.first_rows) for t in self._sides]
+        left_out = [fold.pairs for fold in folds(self._known, *sides)] or [none]
+        for number, rows in enumerate((left_out[0], left_out[-1])):
+            held, few = self._evidence.pairs[self._kept[rows]], _without(self._known, rows)
+            score = self._score(_without(self._evidence, self._kept[rows]))
+            if not number and known is not None:
+                yield score, score.from_plan(listed(1, *known.T, tuple(shape))), held
+            if not number:
+                yield from ((score, start, held) for start in score.starts())
+            rough = FeatureScore(*sides, few, self._rng).rough_plan(number, self._refine)
+            mass, i, j = entries(rough)
+            plan = listed(mass, source.nodes[i], target.nodes[j], tuple(shape))
+            yield score, score.from_plan(plan), held
+
+
+def _without(evidence: Evidence, pairs: np.ndarray) -> Evidence:
+    return replace(evidence, pairs=np.delete(evidence.pairs, pairs, axis=0))

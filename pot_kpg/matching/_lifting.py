@@ -15,7 +15,7 @@ from scipy.spatial import KDTree
 from ..base._entries import argmax_in_rows, entries, largest_in_rows, listed
 from ._side import Side
 
-_DRAWS = 6  # from a cell's row of the plan, and of its links
+_DRAWS, _LINKS = 6, 10  # from a cell's row of the plan, and its links that are taken over
 _AROUND = 4  # nodes around an image, and cells between which a position lies
 _USUAL = 0.99  # the quantile of the distances to the cells, beyond which a sample has missed a part
 
@@ -45,9 +45,9 @@ class Lift:
     def side(self, other: "Lift") -> Side:
         """The chance of the very partner falls as the other side's cells grow."""
         coarse, cell, size = self.coarse, self.cell, len(self.cell)
-        _, i, j = entries(largest_in_rows(coarse.links, _DRAWS)[cell])
-        usual = np.quantile(self.gaps, _USUAL) + 1e-30
-        known = np.minimum(2 * usual / (self.gaps + 1e-30), 1) ** 4
+        strengths, i, j = entries(largest_in_rows(coarse.links, _LINKS)[cell])
+        typical, far = np.quantile(self.gaps, (0.5, _USUAL))
+        known = np.exp(-(((self.gaps - far) / (far - typical + 1e-6) - 1).clip(0, 9) ** 2))
         confidence = known * coarse.confidence[cell] * len(other.coarse.weights) / len(other.cell)
         return replace(
             coarse,
@@ -55,7 +55,7 @@ class Lift:
             weights=coarse.weights[cell] * self.shares
             if coarse.by_area
             else np.bincount(self.node_of) * 1.0,
-            links=listed(1, i, self.members(j), (size, size)),
+            links=listed(strengths, i, self.members(j), (size, size)),
             confidence=confidence,
             present=confidence if self.places is None else known * coarse.present[cell],
             covered=known * coarse.covered[cell],

@@ -76,7 +76,7 @@ class Candidates:
             side.belief /= np.maximum(np.bincount(side.arc, side.belief), 1)[side.arc]
 
     def open_nodes(self, plan: scipy.sparse.csr_array) -> list[np.ndarray]:
-        """Masks without the sure pairs that conserve most edges of both nodes: none could do better."""
+        """Masks without the sure pairs that conserve most edges of both their nodes."""
         (A, B), (i, j) = self.rates.graphs, self.nodes
         edges = np.bincount(self.pair, self.conserved, len(i))
         done = (values_at(plan, i, j) > _CERTAIN) & (

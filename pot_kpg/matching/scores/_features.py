@@ -90,7 +90,7 @@ class FeatureScore(PartnerScore):
     @property
     def _stages(self) -> list[Stage]:
         search = Stage(self._relations.anneal, rounds=60, patience=5, gain=0.002)
-        # The best of n random scores has this merit. Well above it, a search has nothing to wait for.
+        # The best of n random scores has this merit. Far above it, a search need not wait.
         chance = np.sqrt(2 * np.log(max(map(len, self.counts))))
         search = search._replace(still=0.005, above=_CLEAR * chance)
         return [search, Stage(self._refit, _ROUNDS, patience=_STEPS, gain=0.02)]

@@ -82,7 +82,7 @@ class TableScore(Score):
         ends = [self._margins(*two, REGRET) for two in ((left, right), (right, left))]
         rarities = listed_rarities(left, right, ends, always)
         first = Fit(SparseCost(with_values(rarities, rarities.data - _RARE)), sweeps=_SWEEPS)
-        stage = Stage(partial(self._odds, rarities), _ROUNDS, patience=1, gain=0.01)
+        stage = Stage(partial(self._odds, rarities), 2 * _ROUNDS, still=0.005)
         return Start(replace(first, state=(variates,)), [stage])
 
     def findings(self, run: Run) -> Findings:
@@ -90,8 +90,8 @@ class TableScore(Score):
         raise NotImplementedError
 
     def finds_partners(self, run: Run) -> bool:
-        """Whether twice as many of a batch's nearest rows are plainly so as by chance."""
-        return bool(np.mean(run.fit.state[1] < _PLAIN) > 2 * np.exp(_PLAIN))
+        """Whether three times as many of a batch's nearest rows are plainly so as by chance."""
+        return bool(np.mean(run.fit.state[1] < _PLAIN) > 3 * np.exp(_PLAIN))
 
     def directions(self, variates: Variates, side: int, nodes: Any = slice(None)) -> np.ndarray:
         """Rows of length 1, in which the source's are predictions that leave their own pair out."""
