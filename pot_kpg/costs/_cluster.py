@@ -75,13 +75,18 @@ class ClusterScanner(Scanner):
     def _run_tasks(self, job: Pass) -> Tally:
         client = self._client
         futures: list[Any] = []
-        threads = max(sum(client.nthreads().values()), 1)
+        # Left to itself, Dask would run all parts in turn on the worker that holds the job.
+        places: list = [
+            [name] for name, count in client.nthreads().items() for _ in range(count)
+        ] or [None]
         try:
             # As a task's result, the job goes from worker to worker, and can be made again.
             futures.append(client.submit(functools.partial(_same, job), key=_key("pass")))
-            for part in slices(len(self.blocks), -(-len(self.blocks) // threads)):
+            parts = slices(len(self.blocks), -(-len(self.blocks) // len(places)))
+            for part, place in zip(parts, places, strict=False):
                 task = functools.partial(_run, self._name, self.blocks[part])
-                futures.append(client.submit(task, futures[0], key=_key("rows")))
+                where = {"workers": place, "allow_other_workers": bool(place)}
+                futures.append(client.submit(task, futures[0], key=_key("rows"), **where))
             return self._collect(map(self._result, futures[1:]), len(futures) - 1)
         finally:
             if self._connected:

@@ -154,7 +154,8 @@ class NeighbourGraph(Stored):
     def _nearest(self, points: np.ndarray | None, count: int) -> tuple[np.ndarray, np.ndarray]:
         size = len(self.nodes)
         if points is None and is_indexed(size, size):
-            found, squares = nearest(*[self.nodes.astype(np.float32)] * 2, count + 1)
+            nodes = self.nodes.astype(np.float32)
+            found, squares = nearest(nodes, nodes, count + 1)
             return np.sqrt(squares[:, 1:], dtype=float), found[:, 1:]
         with GLOBAL_STATE:
             self._search = self._search or NearestNeighbors().fit(self.nodes)

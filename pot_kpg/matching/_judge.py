@@ -154,22 +154,21 @@ def _ratios(
     found = np.zeros((len(nodes), len(powers)))
     groups = run.score.peers(run, 1 - side) if fits is None else None
     for part in slices(len(nodes), _BLOCK // count):
-        peers = True if groups is None else groups[own[part], None] == groups
         odds = run.score.predict(run, side, nodes[part]).astype(np.float32)
         if fits is None and run.score.attributes:
             odds += _against_all(run.score.attributes, side, nodes[part], count)
-        weights, places, alternatives = 1, own[part], fits
-        if count > _MOST_NODES:
-            some, weights = _stand_ins(odds, places if fits is None else places[:0])
-            odds, peers = odds[:, some], peers if groups is None else peers[:, some]
-            places = np.searchsorted(some, places) if fits is None else places
-            alternatives = None if fits is None else fits[some]
-        sizes = np.broadcast_to(
-            weights if fits is None else 1, len(odds.T if fits is None else fits.T)
+        some, weights = _stand_ins(odds, own[part] if fits is None else own[:0])
+        odds, peers = (
+            odds[:, some],
+            True if groups is None else groups[own[part], None] == groups[some],
         )
+        if fits is None:
+            places, sizes = np.searchsorted(some, own[part]), weights
+        else:
+            places, sizes = own[part], np.ones(fits.shape[1])
         for column in np.flatnonzero(powers):
             chances = softmax(np.float32(powers[column]) * odds, axis=1) * weights
-            chances = (chances if fits is None else chances @ alternatives) + 1e-30
+            chances = (chances if fits is None else chances @ fits[some]) + 1e-30
             usual = [chances.sum(1, where=x) / np.sum(sizes * x, -1) for x in (True, peers)]
             ratios = chances[np.arange(len(odds)), places] / np.maximum(*usual)
             found[part, column] = np.log(ratios)
@@ -178,6 +177,8 @@ def _ratios(
 
 def _stand_ins(odds: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The `own` columns, the likeliest of each row and a sample of the rest, with their weights."""
+    if odds.shape[1] <= _MOST_NODES:
+        return np.arange(odds.shape[1]), np.ones(odds.shape[1], np.float32)
     sample = spread(odds.shape[1], _MOST_NODES // 4)
     high = np.flatnonzero((odds > np.sort(odds[:, sample])[:, -5:-4]).any(0))
     exact = np.union1d(own, high)

@@ -229,7 +229,7 @@ class _Search:
         nodes, places = zip(*(np.unique(end, return_inverse=True) for end in ends), strict=True)
         source, target = (side.sample(k) for side, k in zip(self._sides, nodes, strict=True))
         plan, pairs = (
-            listed(1, *places, (len(source), len(target))),
+            listed(1, places[0], places[1], (len(source), len(target))),
             np.column_stack(places)[: len(sure)],
         )
         return (
@@ -248,7 +248,11 @@ class _Search:
             held, few = self._evidence.pairs[self._kept[rows]], _without(self._known, rows)
             score = self._score(_without(self._evidence, self._kept[rows]))
             if not number and known is not None:
-                yield score, score.from_plan(listed(1, *known.T, tuple(shape))), held
+                yield (
+                    score,
+                    score.from_plan(listed(1, known[:, 0], known[:, 1], tuple(shape))),
+                    held,
+                )
             if not number:
                 yield from ((score, start, held) for start in score.starts())
             rough = FeatureScore(*sides, few, self._rng).rough_plan(number, self._refine)

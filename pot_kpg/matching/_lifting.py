@@ -47,7 +47,8 @@ class Lift:
         coarse, cell, size = self.coarse, self.cell, len(self.cell)
         strengths, i, j = entries(largest_in_rows(coarse.links, _LINKS)[cell])
         typical, far = np.quantile(self.gaps, (0.5, _USUAL))
-        known = np.exp(-(((self.gaps - far) / (far - typical + 1e-6) - 1).clip(0, 9) ** 2))
+        beyond = (self.gaps - far) / (far - typical + 1e-6)
+        known = np.exp(-((beyond - 1).clip(0, 9) ** 2) / 2)
         confidence = known * coarse.confidence[cell] * len(other.coarse.weights) / len(other.cell)
         return replace(
             coarse,

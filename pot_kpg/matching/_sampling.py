@@ -29,28 +29,25 @@ class Sample:
     geometry: Any
 
     def lift(self, coarse: Side, by_position: bool, passes: Passes, rng: Any) -> Lift:
-        own = coarse.node_of
         if isinstance(self.whole, Surface):
-            everywhere = self.whole.mesh._in_safe_units()
-            node_of, sampled = np.arange(len(everywhere)), everywhere[self.nodes]
+            Z = space = self.whole.mesh._in_safe_units()
+            node_of = np.arange(len(Z))
         else:
             basis, node_of = self.geometry.components, self.whole.node_of
-            scales = np.ones(basis.axes.shape[1]) if by_position else basis.shrinkage
-            everywhere = self.whole.projected(
-                basis, np.eye(basis.axes.shape[1], len(scales)) * scales
-            )
+            rank = basis.axes.shape[1]
+            scales = np.ones(rank) if by_position else basis.shrinkage
+            Z = space = self.whole.projected(basis, np.eye(rank, len(scales)) * scales)
             if not by_position:
-                parts = slices(len(everywhere), 2**16)
-                embedded = (basis.neighbours.embedded(everywhere[part]) for part in parts)
-                everywhere = np.vstack([Z.astype(np.float32) for Z in embedded])
-            sampled = everywhere[self.nodes]
-        found, squares = nearest(everywhere, sampled, 1, passes, regret=0.05)
-        cell, gaps = own[found[:, 0]], np.sqrt(squares[:, 0], dtype=float)
-        cell[self.nodes] = own
-        places = everywhere, sampled[np.unique(own, return_index=True)[1]]
-        if coarse.own_item is not None:
-            places = everywhere, sampled[coarse.own_item]
-        return Lift(coarse, node_of, cell, gaps, places if by_position else None, rng)
+                blocks = (basis.neighbours.embedded(Z[part]) for part in slices(len(Z), 2**16))
+                space = np.vstack([block.astype(np.float32) for block in blocks])
+        found = nearest(space, space[self.nodes], 1, passes)[0][:, 0]
+        found[self.nodes] = np.arange(len(self.nodes))
+        gaps = np.linalg.norm(Z - Z[self.nodes][found], axis=1).astype(float)
+        first = np.unique(coarse.node_of, return_index=True)[1]
+        places = Z, Z[self.nodes[first if coarse.own_item is None else coarse.own_item]]
+        return Lift(
+            coarse, node_of, coarse.node_of[found], gaps, places if by_position else None, rng
+        )
 
 
 def sampled(
@@ -109,7 +106,8 @@ def _evenly(mesh: Mesh, count: int, rng: np.random.Generator) -> np.ndarray:
     reach, near = KDTree(points).query(points, _POOL)
     kept = reach[:, -1] <= _STRAY * np.median(reach[near, -1], axis=1)
     pool, points = pool[kept], points[kept]
-    tree, gaps, chosen = KDTree(points), np.full(len(pool), np.inf), []
+    tree, gaps = KDTree(points), np.full(len(pool), np.inf)
+    chosen: list[np.intp] = []
     while len(chosen) < count and gaps.max() > 0:
         chosen.append(next_one := gaps.argmax())
         near = tree.query_ball_point(points[next_one], gaps[next_one])

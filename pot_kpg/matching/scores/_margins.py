@@ -66,8 +66,8 @@ def listed_rarities(
 ) -> scipy.sparse.csr_array:
     """The means of both ends', for the pairs that either has found, and those in `always`."""
     (m, n), (_, i, j), (forth, back) = always.shape, entries(always), ends
-    keys = i * np.intp(n) + j, np.arange(m)[:, None] * n + forth.found
-    keys += (back.found * np.intp(n) + np.arange(n)[:, None],)
+    keys = [i * np.intp(n) + j, np.arange(m)[:, None] * n + forth.found]
+    keys.append(back.found * np.intp(n) + np.arange(n)[:, None])
     given = (2 - 2 * FactoredCost(left, right).entries(i, j)).clip(0)
     unique, first = np.unique(np.concatenate(keys, axis=None), return_index=True)
     squares = np.concatenate([given, forth.squares, back.squares], axis=None)[first]

@@ -187,7 +187,7 @@ class TableScore(Score):
 
     @cached_property
     def _given(self) -> scipy.sparse.csr_array:
-        return listed(1, *self.evidence.pairs.T, self._shape)
+        return listed(1, self.evidence.pairs[:, 0], self.evidence.pairs[:, 1], self._shape)
 
 
 class _Rivals:
