@@ -1,6 +1,5 @@
 """Accuracy and time of `match` on real data: python benchmarks/matching.py FOLDER [name ...]"""
 
-import resource
 import warnings
 
 import matching_peers as peers
@@ -42,7 +41,7 @@ def draws(make, folder, names, count, *options):
 
 def embeddings(folder):
     drawn = draws(tasks.embeddings, folder, tasks.ENCODERS, 6)
-    compare("embeddings, top-1", drawn, [match, peers.relative])
+    compare("embeddings, top-1", drawn, [match, peers.self_learning, peers.relative])
 
 
 def new_rows(folder):
@@ -116,23 +115,7 @@ def pair_counts(folder):
         compare(f"{count} pairs: English to German captions, celegans, yeast", drawn, [match])
 
 
-def large_graph(_):
-    drawn = [[tasks.large_graph(rng) for rng in generators(1)]]
-    compare("the large graph, top-1", drawn, [match, peers.percolation])
-    _print_peak()
-
-
-def vocabulary(_):
-    compare("the vocabulary, top-1", [[tasks.vocabulary(rng) for rng in generators(1)]], [match])
-    _print_peak()
-
-
-def _print_peak():
-    """It covers all that the process has run, so name this benchmark alone."""
-    print(f"  peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB")
-
-
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "The match is not reliable")
     every = [embeddings, new_rows, cells, small_graphs, ranked_graphs, knowledge]
-    run_on_folder([*every, pair_counts, large_graph, vocabulary], __doc__)
+    run_on_folder([*every, pair_counts], __doc__)

@@ -9,7 +9,6 @@ import survey
 from harness import timed
 from matching import compare, draws
 from matching_tasks import Task
-from scipy.stats import ortho_group
 from scores import DRAWS, generators, report, run_on_folder
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import scale
@@ -19,19 +18,13 @@ import pot_kpg as kpg
 CAPTIONS = "minilm_en", "distilbert_en", "multilingual_de"
 
 
-def _turned(X, rng):
-    return X @ ortho_group.rvs(X.shape[1], random_state=rng).astype(X.dtype)
-
-
 def no_pairs(folder):
     def unaided(task):
         found = replace(task, K=()).match()
         print(f"    {found.level}")
         return found.partner
 
-    (rng,) = generators(1)
     drawn = draws(tasks.embeddings, folder, tasks.ENCODERS, 2)
-    drawn = [[replace(task, target=_turned(task.target, rng)) for task in group] for group in drawn]
     compare("encoders, with the target turned", drawn, [unaided])
     compare("small graphs", draws(tasks.graphs, folder, tasks.SMALL_GRAPHS, 2), [unaided])
     drawn = draws(tasks.shapes, folder, tasks.SHAPES[:4], 2)
@@ -93,7 +86,8 @@ def three_encoders(folder):
     for rng in generators(2):
         orders = {name: rng.permutation(3000) for name in CAPTIONS}
         sets = {
-            name: _turned(data[f"X_{name}"][orders[name]].astype("f4"), rng) for name in CAPTIONS
+            name: tasks.turned(data[f"X_{name}"][orders[name]].astype("f4"), rng)
+            for name in CAPTIONS
         }
         K = {}
         for other in CAPTIONS[1:]:

@@ -8,6 +8,7 @@ import ot
 import scipy.optimize
 import scipy.sparse
 from scipy.sparse.csgraph import shortest_path
+from sklearn.decomposition import PCA
 from sklearn.linear_model import RidgeCV
 from sklearn.metrics import pairwise_distances, pairwise_distances_argmin
 from sklearn.preprocessing import normalize
@@ -23,6 +24,34 @@ def relative(task):
         directions = normalize(X - X.mean(0))
         sides.append(directions @ directions[keypoints].T)
     return pairwise_distances_argmin(*sides, metric="cosine")
+
+
+def self_learning(task, rounds=30):
+    """Procrustes and a new dictionary in turn, after VecMap (Artetxe et al., 2017 and 2018).
+
+    The rows are normalised, centred and reduced to 256 components. The dictionary has each row's
+    best partner by CSLS in both directions, of which a growing random share is kept. The last
+    round whitens, and weighs the axes by their correlations.
+    """
+    X, Y = (
+        normalize(PCA(256, random_state=0).fit_transform(normalize(Z)))
+        for Z in (task.source, task.target)
+    )
+    (i, j), rng = task.K.T, np.random.default_rng(0)
+    for step in range(rounds + 1):
+        P = Q = np.eye(256, dtype=X.dtype)
+        if step == rounds:
+            P, Q = (np.linalg.inv(np.linalg.cholesky(Z.T @ Z)).T for Z in (X[i], Y[j]))
+        U, s, Vt = np.linalg.svd((X[i] @ P).T @ (Y[j] @ Q))
+        weights = s if step == rounds else np.arange(256) < len(i)
+        S = normalize(X @ (P @ U * weights)) @ normalize(Y @ (Q @ Vt.T * weights)).T
+        rows, columns = (np.partition(Z, -10)[:, -10:].mean(1) for Z in (S, S.T))
+        S -= (rows[:, None] + columns) / 2
+        partner = S.argmax(1)
+        S[rng.random(S.shape, np.float32) > 0.1 * 2 ** (step // 5)] = -np.inf
+        i = np.r_[task.K[:, 0], np.arange(len(X)), S.argmax(0)]
+        j = np.r_[task.K[:, 1], S.argmax(1), np.arange(len(Y))]
+    return partner
 
 
 def ridge(task):

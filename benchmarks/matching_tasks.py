@@ -111,7 +111,8 @@ def _encoded(folder, name):
 
 def embeddings(folder, names, rng, count=10):
     Xs, Xt = (_encoded(folder, name) for name in names)
-    return views(Xs, Xt, np.arange(len(Xs)), np.arange(len(Xs)), count, rng)
+    task = views(Xs, Xt, np.arange(len(Xs)), np.arange(len(Xs)), count, rng)
+    return replace(task, target=turned(task.target, rng))
 
 
 def half_in_common(folder, names, rng):
