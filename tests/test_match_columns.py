@@ -74,3 +74,10 @@ def test_raw_counts_get_a_hint():
 def test_a_name_that_is_not_there_is_refused(target, options, cause):
     with pytest.raises(ValueError, match=cause):
         kpg.match(RNA, target, **options)
+
+
+def test_anchors_and_new_rows_are_read_by_use_rep_too():
+    data = cells("a", 100)
+    found = kpg.match(data[10:], data[10:], anchors=(data[:10], data[:10]), use_rep="X_pca")
+    assert_array_equal(found.partner, np.arange(90))
+    assert_array_equal(found.transform(data[:5]), found.transform(data.obsm["X_pca"][:5]))

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import pot_kpg as kpg
 from pot_kpg.costs import _search
 from pot_kpg.geometry import _reading
-from pot_kpg.matching import _judge, _large
+from pot_kpg.matching import _judge, _large, _lookup
 from pot_kpg.matching.scores import _graphs, _tables
 
 N = 2500
@@ -20,10 +20,11 @@ N = 2500
 @pytest.fixture(scope="module", autouse=True)
 def small_limits():
     with pytest.MonkeyPatch.context() as patch:
-        limits = {"_ALL_PAIRS": 10**6, "_SAMPLE": 400, "_START": 500, "_DENSE_SCAN": 2000}
+        limits = {"_ALL_PAIRS": 10**6, "_SAMPLE": 400, "_DENSE_SCAN": 2000}
         for name, value in limits.items():
             patch.setattr(_large, name, value)
-        patch.setattr(_large, "_MAPPED", 1000)
+        patch.setattr(_lookup, "_START", 500)
+        patch.setattr(_lookup, "_MAPPED", 1000)
         patch.setattr(_tables, "_BATCH", 1200)
         patch.setattr(_reading, "_LONG", 1000)
         patch.setattr(_search, "_FEWEST_QUERIES", 2000)
@@ -93,6 +94,27 @@ def test_tables_without_common_rows_get_a_map_and_no_sure_partner():
     assert np.var(found.transform(X[new]) - Y[truth[new]]) < 0.5 * Y.var(0).mean()
 
 
+def test_few_cells_against_many_invent_no_partners():
+    rng = np.random.default_rng(2)
+    centres, ys, yt = (
+        2.5 * rng.normal(size=(6, 10)),
+        rng.integers(6, size=20_000),
+        np.arange(400) % 6,
+    )
+    Xs, Xt = (
+        (centres[y] + rng.normal(size=(len(y), 10))) @ rng.normal(size=(10, 24)) for y in (ys, yt)
+    )
+    found = kpg.match(Xs, Xt, [(np.flatnonzero(ys == yt[j])[j], j) for j in range(30)])
+    assert found.level == "neighbourhoods" and max(found.overlap) < 0.15
+    assert np.sum(found.confidence > 0.5) <= 30
+
+
+def test_repeated_rows_share_their_partners():
+    found = kpg.match(np.tile(X, (2, 1)), np.tile(Y, (2, 1)), K)
+    assert np.mean(found.partner % N == np.tile(TRUTH, 2)) > 0.99 and min(found.overlap) > 0.95
+    assert_allclose(np.median(found.confidence), 0.5, atol=0.02)
+
+
 @pytest.mark.parametrize("seed", [3, 4])
 def test_unrelated_tables_are_not_reliable(seed):
     with pytest.warns(UserWarning, match="not reliable"):
@@ -137,6 +159,16 @@ def test_a_long_table_is_read_without_a_copy():
         kpg.match(rows, Y, K)
 
 
+@pytest.mark.parametrize("noise", [0.03, 0.45])
+def test_common_features_find_partners_that_the_tables_alone_may_not(noise):
+    X, Y, K, truth = tables(noise=noise)
+    rng = np.random.default_rng(0)
+    shared = rng.normal(size=(N, 8))
+    common = shared[truth], shared + 0.1 * rng.normal(size=(N, 8))
+    found = kpg.match(X, Y, K if noise > 0.1 else (), common=common)
+    assert found.level == "items" and np.mean(found.partner == truth) > 0.95
+
+
 def test_an_earlier_match_is_a_start(found):
     again = kpg.match(X, Y, K[:6], start=found)
     assert again.reliable and np.mean(again.partner == TRUTH) > 0.99
@@ -147,7 +179,7 @@ def test_labels_reach_all_cells_but_those_far_from_the_sample(evidence):
     rng = np.random.default_rng(0)
     ys, yt = rng.choice(4, (2, 6000), p=[0.5, 0.3, 0.15, 0.05])
     Xs, Xt = (3 * rng.normal(size=(4, 15))[y] + rng.normal(size=(6000, 15)) for y in (ys, yt))
-    Xt[-1] = 2 * Xt.mean(0) - Xt[yt == 3].mean(0)
+    Xt[-1] = 4 * Xt.mean(0) - 3 * Xt[yt == 3].mean(0)
     i, j = (np.hstack([np.flatnonzero(y == c)[:3] for c in range(4)]) for y in (ys, yt))
     known = np.where(np.isin(np.arange(6000), j), yt, -1)
     found = kpg.match(
@@ -157,7 +189,7 @@ def test_labels_reach_all_cells_but_those_far_from_the_sample(evidence):
     assert found.level == "neighbourhoods" and np.mean(labels == yt) > 0.99
     assert np.median(confidence) > 0.8 > confidence[-1]
     assert np.mean(yt[found.partner] == ys) > 0.95 and len(set(found.partner)) > 2000
-    assert np.sum(found.confidence > 0.1) <= 12
+    assert np.sum(found.confidence > 0.1) <= 12 and max(found.overlap) < 0.02
 
 
 def test_a_dense_scan_is_matched_more_finely_than_its_sample():

@@ -296,3 +296,20 @@ def test_too_many_points_are_refused(rng, monkeypatch):
 def test_impossible_questions_are_refused(found, ask, message):
     with pytest.raises(ValueError, match=message):
         ask(found)
+
+
+def test_a_block_of_empty_rows_leaves_the_others_sure():
+    X, Y, empty = D.source.copy(), D.target.copy(), np.setdiff1d(np.arange(300), D.K[:, 0])[:80]
+    X[empty], Y[D.truth[empty]] = 0, 0
+    found = kpg.match(X, Y, D.K)
+    sure = found.confidence > 0.9
+    assert sure.sum() > 200 and not sure[empty].any() and (found.partner == D.truth)[sure].all()
+
+
+def test_wild_rows_with_partners_do_not_rule_a_motion(rng):
+    X, turn = rng.normal(size=(300, 8)), np.linalg.qr(rng.normal(size=(8, 8)))[0]
+    turn[0] *= np.linalg.det(turn)
+    Y = X @ turn
+    X[-3:] *= 300
+    W, b = kpg.match(X, Y, [(i, i) for i in range(12)]).affine_map("similarity")
+    assert_allclose(np.vstack([W, b]), np.vstack([turn, 0 * b]), atol=1e-6)

@@ -24,6 +24,7 @@ class Geometry(ABC):
     squared = False  # whether its distances are the squares of lengths
     traced = False  # whether they carry a gradient
     gpu = HOST  # where its rows were, if they have been copied from a GPU
+    use_rep: str | None = None  # the key under which an AnnData object held its rows
 
     def __init__(self, name: str, names: Names = None) -> None:
         self.name, self.names = name, names

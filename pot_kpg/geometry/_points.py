@@ -1,6 +1,5 @@
 """A domain that is a table of points with a metric."""
 
-import copy
 import math
 from collections.abc import Callable
 from functools import cached_property
@@ -78,8 +77,9 @@ class Points(Geometry):
         if self.more is None and self.rows.dtype == np.float64:
             return self
         require_dense_copy(self.name, (len(self), self.rows.shape[1] * (not is_sparse(self.rows))))
-        whole = copy.copy(self)
-        whole.rows, whole.more = self.take(np.arange(len(self))), None
+        rows = self.take(np.arange(len(self)))
+        whole = type(self)(self.name, rows, self.metric, self.names, self._bits, self.columns)
+        whole.gpu, whole.anchors = self.gpu, self.anchors
         return whole
 
     @property

@@ -32,6 +32,10 @@ class Table(Geometry):
         return self._distinct[1]
 
     @property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.node_of) * 1.0
+
+    @property
     def first_rows(self) -> np.ndarray:
         return self._distinct[0]
 

@@ -12,6 +12,7 @@ from ..base._names import aligned_features, feature_names, table_of
 from ..geometry._geometry import Geometry
 from ..geometry._mesh import Surface
 from ..geometry._points import Points
+from ._columns import represented
 from ._evidence import Evidence
 from ._reading import read_two
 
@@ -46,6 +47,7 @@ def with_anchors(
 
 
 def _appended(name: str, given: Any, side: Points) -> tuple[Points, np.ndarray]:
+    given = represented(name, given, side.use_rep)
     rows = read_points(name, table_of(name, given))
     _require_columns(name, rows, side, side.rows.shape[1])
     rows = aligned_features(name, rows, feature_names(given), side.columns)

@@ -27,13 +27,23 @@ def read_side(name: str, given: Any, key: str | None) -> Geometry:
         raise ValueError(
             f"use_rep is {key!r}, but {name} is no AnnData object. Pass a pair, with None for it."
         )
+    side = read_domain(name, represented(name, given, key))
+    side.names, side.use_rep = row_names(given), key
+    return side
+
+
+def represented(name: str, given: Any, key: str | None) -> Any:
+    """What an AnnData object holds under a key. Anything else is as it was given."""
+    if key is None or not is_anndata(given):
+        return given
     held = {**getattr(given, "layers", {}), **getattr(given, "obsm", {})}
     if key not in held and key != "X":
         keys = ", ".join(repr(other) for other in held if other) or "nothing"
-        raise ValueError(f"use_rep is {key!r}, but {name} has {keys} in obsm and layers.")
-    side = read_domain(name, held.get(key, given))
-    side.names = row_names(given)
-    return side
+        raise ValueError(
+            f"use_rep is {key!r}, but {name} has {keys} in obsm and layers. For a key on each "
+            "side, pass a pair."
+        )
+    return held.get(key, given)
 
 
 def for_each_side(name: str, value: Any) -> tuple[Any, Any]:

@@ -1,8 +1,7 @@
 """Sides that are too large for the loop: it runs on samples, and all rows are searched once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,25 +16,23 @@ from ..geometry._mesh import Surface
 from ..geometry._points import Points
 from ..geometry._table import Table
 from ._evidence import SURE, TRUSTED, Evidence
-from ._judge import RELIABLE, Tests, folds, pair_tests, trust_in
+from ._judge import RELIABLE, Tests, trust_in
 from ._lifting import lifted_plan
-from ._loop import Matcher, Report, refine
-from ._maps import FeatureMap
+from ._lookup import Lookup
+from ._loop import Matcher, Report
 from ._matching import Matching
 from ._sampling import sampled
-from ._score import MOST_PAIRS, Findings, Run, Score, Start
+from ._score import MOST_PAIRS, Findings, Score
 from ._side import Side
 from .scores._features import FeatureScore
-from .scores._points import with_faint_mass
 from .scores._tables import TableScore
 
 _MOST_ITEMS = 10**7  # of a side: they take hours, and more are untested
 _ALL_PAIRS = 2**26  # of features, up to which the loop compares all
 _LONG = 50_000  # rows of one table, beyond which it does not, however short the other is
 _DENSE_SCAN = 20_000  # points: a finer scan tells no more than an even sample of it
-_SAMPLE, _START = 5000, 2500  # nodes of a side: for the loop, and for a first map
-_MAPPED = 10_000  # pairs, to which the result's maps are fitted
-_HIGH = np.log(50)  # nats, of a partner that is among the nearest two rows in a hundred
+_SAMPLE = 5000  # nodes of a side: more show smaller populations, and take longer
+_FEWEST = 25  # distinct rows, among which a margin can be measured
 _TESTED = 2000  # pairs at a time
 _NODE_BYTES, _AXIS_BYTES = 1500, 5  # of the lists and the links; of a variate and its index
 
@@ -65,7 +62,7 @@ def require_room(sides: tuple[Any, Any], evidence: Evidence) -> None:
     each = _NODE_BYTES + _AXIS_BYTES * min(*widths, MOST_AXES)
     each += 64 * evidence.common[0].shape[1] if evidence.common else 0
     dense = sum(w for w, side in zip(widths, sides, strict=True) if not _is_sparse(side))
-    require_memory(what, each * (m + n) + 32 * _MAPPED * dense + 2**29, remedy)
+    require_memory(what, each * (m + n) + 64 * _SAMPLE * dense + 2**29, remedy)
 
 
 def _is_sparse(side: Any) -> bool:
@@ -144,11 +141,11 @@ class Sampled:
         (source, target), evidence = self._sides, self._evidence
         if nats > RELIABLE:
             evidence = replace(evidence, pairs=evidence.pairs[trust >= TRUSTED])
-        if min(len(source.first_rows), len(target.first_rows)) < _START // 100:
+        if min(len(source.first_rows), len(target.first_rows)) < _FEWEST:
             return lifted, trust, nats
         turned = len(source.first_rows) > len(target.first_rows)
         known = None if start is None or start.level != "items" else _sure(start, self._sides)
-        search = _Search(
+        search = Lookup(
             (target, source) if turned else (source, target),
             evidence.T if turned else evidence,
             self._rng,
@@ -181,85 +178,3 @@ class Sampled:
 def _sure(start: Matching, sides: tuple[Table, Table]) -> np.ndarray:
     i = np.flatnonzero(start.confidence > TRUSTED)
     return np.c_[sides[0].node_of[i], sides[1].node_of[start.partner[i]]]
-
-
-class _Search:
-    """For partners between two tables, from the plans that the features give on small samples."""
-
-    def __init__(
-        self,
-        sides: tuple[Table, Table],
-        evidence: Evidence,
-        rng: np.random.Generator,
-        report: Report,
-        passes: Passes,
-    ) -> None:
-        self._sides, self._evidence, self._rng = sides, evidence, rng
-        self._refine = partial(refine, report=report)
-        self._samples, self._known, self._kept = sampled(sides, evidence, (_START,) * 2, rng)
-        source, target = (sample.geometry.components for sample in self._samples)
-        self._score = partial(TableScore, sides, rng=rng, bases=(source, target), passes=passes)
-
-    def run(self, known: np.ndarray | None, usual: float) -> tuple[Run, float] | None:
-        """A run, with the nats of the pairs that it lacked. Its partners stand out, or else it
-        ranks those pairs high, and far above the `usual` nats of a pair.
-        """
-        second = None
-        for score, start, held in self._starts(known):
-            run = self._refine(score, start)
-            nats = pair_tests(*score.among_rivals(run.fit.state[0], held)).nats if len(held) else 0
-            if score.finds_partners(run):
-                second = run, nats
-                break
-            if nats > len(held) * max(usual + 1, _HIGH):
-                second = second or (run, nats)
-        return second and (self._score(self._evidence).finish(second[0], self._refine), second[1])
-
-    def settled(self, run: Run, pairs: np.ndarray) -> tuple[Any, Any]:
-        """The expected partners once these pairs are certain, and the plan."""
-        plan = run.with_certain(pairs).plan
-        return plan.matrix(), with_faint_mass(plan, run.fit.cost.matrix, run.score.counts)
-
-    def maps(self, soft: scipy.sparse.csr_array, sure: np.ndarray) -> tuple[FeatureMap, FeatureMap]:
-        """Between the rows of some `sure` pairs, and those of a `soft` plan if they are few."""
-        sure = self._rng.permutation(sure)[:_MAPPED]
-        mass, i, j = entries(soft)
-        some = np.argsort(-mass, kind="stable")[: _MAPPED - len(sure)]
-        ends = np.r_[sure, np.c_[i, j][some]].T
-        nodes, places = zip(*(np.unique(end, return_inverse=True) for end in ends), strict=True)
-        source, target = (side.sample(k) for side, k in zip(self._sides, nodes, strict=True))
-        plan, pairs = (
-            listed(1, places[0], places[1], (len(source), len(target))),
-            np.column_stack(places)[: len(sure)],
-        )
-        return (
-            FeatureMap(source.components, target.components, source.columns, plan, pairs),
-            FeatureMap(
-                target.components, source.components, target.columns, plan.T, pairs[:, ::-1]
-            ),
-        )
-
-    def _starts(self, known: np.ndarray | None) -> Iterator[tuple[TableScore, Start, np.ndarray]]:
-        """Each with its score, and the fold of the pairs that it lacks."""
-        (source, target), none = self._samples, np.zeros(0, np.intp)
-        sides, shape = (source.geometry, target.geometry), [len(t.first_rows) for t in self._sides]
-        left_out = [fold.pairs for fold in folds(self._known, *sides)] or [none]
-        for number, rows in enumerate((left_out[0], left_out[-1])):
-            held, few = self._evidence.pairs[self._kept[rows]], _without(self._known, rows)
-            score = self._score(_without(self._evidence, self._kept[rows]))
-            if not number and known is not None:
-                yield (
-                    score,
-                    score.from_plan(listed(1, known[:, 0], known[:, 1], tuple(shape))),
-                    held,
-                )
-            if not number:
-                yield from ((score, start, held) for start in score.starts())
-            rough = FeatureScore(*sides, few, self._rng).rough_plan(number, self._refine)
-            mass, i, j = entries(rough)
-            plan = listed(mass, source.nodes[i], target.nodes[j], tuple(shape))
-            yield score, score.from_plan(plan), held
-
-
-def _without(evidence: Evidence, pairs: np.ndarray) -> Evidence:
-    return replace(evidence, pairs=np.delete(evidence.pairs, pairs, axis=0))

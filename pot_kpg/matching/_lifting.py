@@ -43,13 +43,16 @@ class Lift:
         return order[(np.cumsum(sizes) - sizes)[cells] + self.rng.integers(sizes[cells])]
 
     def side(self, other: "Lift") -> Side:
-        """The chance of the very partner falls as the other side's cells grow."""
+        """The chance of the very partner falls as the cells grow."""
         coarse, cell, size = self.coarse, self.cell, len(self.cell)
         strengths, i, j = entries(largest_in_rows(coarse.links, _LINKS)[cell])
         typical, far = np.quantile(self.gaps, (0.5, _USUAL))
         beyond = (self.gaps - far) / (far - typical + 1e-6)
         known = np.exp(-((beyond - 1).clip(0, 9) ** 2) / 2)
-        confidence = known * coarse.confidence[cell] * len(other.coarse.weights) / len(other.cell)
+        # The certainty of a given pair is not that of the others in its cell.
+        chances = np.minimum(coarse.confidence, np.median(coarse.confidence))
+        thinning = min(len(lift.coarse.weights) / len(lift.cell) for lift in (self, other))
+        confidence = known * chances[cell] * thinning
         return replace(
             coarse,
             node_of=self.node_of,

@@ -104,7 +104,7 @@ class Matcher:
                     # The start is chosen without the held-out evidence, which could flatter it.
                     run = max(runs, key=lambda run: run.fit.merit)
                     tests = held_out_tests(run, fold, self._whole)
-                    if found := tests.nats > SIGNIFICANT and _has_sure_partners(run):
+                    if found := tests.nats > SIGNIFICANT and has_sure_partners(run):
                         break
                 if runs:
                     trial.tests = trial.tests.joined(tests)
@@ -147,7 +147,7 @@ class Matcher:
 
     def _rests_on_items(self, run: Run) -> bool:
         """Whether a run's partners stand out far more than they do from shuffled evidence."""
-        if not _has_sure_partners(run):
+        if not has_sure_partners(run):
             return False
         evidence = shuffled(self._evidence, len(run.score.counts[1]), self._rng)
         controls = self._search(type(run.score), evidence)
@@ -173,7 +173,7 @@ class Matcher:
         return replace(self._evidence, pairs=pairs[trust >= TRUSTED])
 
 
-def _has_sure_partners(run: Run) -> bool:
+def has_sure_partners(run: Run) -> bool:
     """Whether it is sure of many partners beside the given ones."""
     return run.sure_partners() > _MANY * min(map(len, run.score.counts))
 

@@ -161,7 +161,7 @@ def _through_a_third(
     if len(rows) < _INDUCED[1]:
         rows, count = np.flatnonzero(covered >= min(0.5, covered.max())), _INDUCED[1]
     if not is_large(request.sides, request.with_pairs(np.c_[rows, partner[rows]]).evidence):
-        side = request.sides[0].whole()
+        side = request.sides[0]
         rows = rows[np.argsort(side.sweep[side.node_of[rows]], kind="stable")]
     rows = rows[spread(len(rows), count)]
     found = request.with_pairs(np.c_[rows, partner[rows]]).answer(rng, verbose)

@@ -14,6 +14,7 @@ from ..base._limits import require_dense, require_memory
 from ..base._names import Names, aligned, by_name, like_pandas
 from ..base._scalars import read_choice, read_count, read_number
 from ..base._stored import Stored
+from ._columns import represented
 from ._embedding import embed_links, embed_points
 from ._evidence import SURE, TRUSTED
 from ._exclusion import allowed_mass, without_excluded
@@ -26,6 +27,7 @@ from ._suggest import suggestions
 from ._table import assigned, table
 from ._transfer import copied_values, likeliest_items, mean_values
 
+_WILD = 4  # times the distance from the centre that nine rows in ten stay within
 _CHOICES = 10  # candidates of an item, among which a one-to-one table chooses
 
 
@@ -181,6 +183,8 @@ class Matching(Stored):
             A pandas object has the target's names.
         """
         source, target = self._sides
+        if isinstance(values, str):
+            raise ValueError(f"values is the name {values!r}. Pass the column itself.")
         values = by_name("values", values, source.names, len(source))
         if nearest:
             return copied_values(
@@ -231,14 +235,15 @@ class Matching(Stored):
         Parameters
         ----------
         X : array-like or sparse matrix, shape (k, d) or (d,)
-            Rows in the source's features, or positions on or near its surface.
+            Rows in the source's features, or positions on or near its surface. An AnnData object
+            gives what `use_rep` named.
 
         Returns
         -------
         ndarray, shape (k, e) or (e,)
             The map is continuous in X. `map_score` says how good it is.
         """
-        return self._map("transform").images(X)
+        return self._map("transform").images(represented("X", X, self._source.use_rep))
 
     def affine_map(self, kind: str = "affine") -> tuple[np.ndarray, np.ndarray]:
         """The affine part of :meth:`transform`, or the motion that is nearest to the match.
@@ -271,6 +276,10 @@ class Matching(Stored):
             x, y, weights = fitted.ends(sure, partners)
         else:
             x, y, weights = fitted.ends(source.covered + 1e-9, None)
+        # A wild row may have a sure partner, and would rule a least-squares fit.
+        for Z in (x, y):
+            reach = np.abs(Z - np.median(Z, axis=0)).max(1)
+            weights = weights * (reach <= _WILD * (np.quantile(reach, 0.9) or np.inf))
         return fit_motion(x, y, weights, kind)
 
     def embed(self, n_components: int = 20) -> tuple[np.ndarray, np.ndarray]:

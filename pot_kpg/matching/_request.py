@@ -24,7 +24,7 @@ from ._loop import Matcher, Report, refine
 from ._matching import Matching
 from ._reading import read_evidence
 from ._restart import restart
-from ._score import Findings, Score
+from ._score import Findings, Score, require_pairs
 from ._side import Side
 from .scores._features import FeatureScore
 from .scores._graphs import GraphScore
@@ -96,6 +96,9 @@ class Request:
         if is_large(sides, evidence):
             require_room(sides, evidence)
         else:
+            if isinstance(sides[0], Points):
+                require_pairs(*sides, "points")
+            sides = sides[0].whole(), sides[1].whole()
             for kind in kinds:
                 kind.require_room(*sides, evidence)
         keys = (
@@ -136,7 +139,7 @@ class Request:
         self, rng: np.random.Generator, report: Report, start: Matching | None
     ) -> tuple[tuple[Findings, np.ndarray, float], int]:
         """With the pieces of evidence at the last full search."""
-        sides = self.sides[0].whole(), self.sides[1].whole()
+        sides = self.sides
         # The order of the pairs, and their repetition, change nothing.
         on_nodes = self.evidence.on_nodes(sides[0].node_of, sides[1].node_of)
         pairs, numbers = np.unique(on_nodes.pairs, axis=0, return_inverse=True)
@@ -168,7 +171,12 @@ class Request:
         in_order[paired] = trust[: paired.sum()]
         for s, (side, own) in enumerate(zip(findings.sides, self.own, strict=True)):
             side = replace(side, node_of=side.node_of[: len(own)], names=own.names)
-            side = replace(side, confidence=belief * side.confidence, columns=self.columns[s])
+            side = replace(
+                side,
+                confidence=belief * side.confidence,
+                columns=self.columns[s],
+                use_rep=own.use_rep,
+            )
             said = self.answers[:, 1 - s] < 0
             items = self.answers[said, s]
             # The run was not told, so its own belief in a partner tests the answer.

@@ -23,10 +23,11 @@ def require_same_items(start: Any, sides: Sequence) -> None:
     for old, new in zip(start._sides, sides, strict=True):
         names = named(old.names), named(new.names)
         if len(old) != len(new) or (all(names) and repr(names[0]) != repr(names[1])):
+            cause = f"has {len(old):,} items and this one has {len(new):,}"
+            cause = cause if len(old) != len(new) else "has other names, or another order"
             raise ValueError(
                 f"start must be a match of the same items in the same order, but its {new.name} "
-                f"has {len(old):,} items and this one has {len(new):,}, or their names differ. "
-                "Leave it out, or pass start.T if the sides have changed places."
+                f"{cause}. Leave it out, or pass start.T if the sides have changed places."
             )
 
 

@@ -14,6 +14,7 @@ from ..geometry._table import Table
 from ._evidence import Evidence
 from ._lifting import Lift
 from ._side import Side
+from .scores._attributes import CommonFeatures
 
 _MOST_PAIRS = 500  # and labelled nodes, that a sample is sure to hold
 _POOL = 8  # times a scan's sample: the random points among which it is spread evenly
@@ -54,7 +55,8 @@ def sampled(
     sides: tuple[Any, Any], evidence: Evidence, sizes: tuple[int, int], rng: np.random.Generator
 ) -> tuple[list[Sample], Evidence, np.ndarray]:
     """With the evidence on the samples, and the numbers of the pairs that it holds."""
-    kept, samples = np.sort(rng.permutation(len(evidence.pairs))[:_MOST_PAIRS]), []
+    kept = np.sort(rng.permutation(len(evidence.pairs))[:_MOST_PAIRS])
+    samples: list[Sample] = []
     for s, (side, size) in enumerate(zip(sides, sizes, strict=True)):
         needed = evidence.pairs[kept, s]
         if evidence.classes:
@@ -65,6 +67,12 @@ def sampled(
         ):
             needed = np.append(needed, known[spread(len(known), _MOST_PAIRS)])
         if isinstance(side, Table):
+            if samples and evidence.common:
+                # Features that tell items apart say nothing unless the samples share some.
+                some = rng.permutation(samples[0].nodes)[: size // 2]
+                common = CommonFeatures((evidence.common[0][some], evidence.common[1]), rng)
+                alike = np.unique(common.nearest(1).indices)
+                needed, size = np.append(needed, alike), size - len(alike) * (size < len(side))
             nodes = np.union1d(needed, rng.permutation(len(side.first_rows))[:size])
             samples.append(Sample(side, nodes, side.sample(nodes)))
         elif size >= len(side):

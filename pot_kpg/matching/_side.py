@@ -31,6 +31,7 @@ class Side(Stored):
     by_area: bool = False  # whether a share of it counts weights, and not items
     alone: np.ndarray | None = None  # the items that are known to have no partner
     columns: dict | None = None  # its labels, by the name under which they were given
+    use_rep: str | None = None
 
     @classmethod
     def of_partners(cls, node_of: np.ndarray, links: Any, expected: Any) -> "Side":

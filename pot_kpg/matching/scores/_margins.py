@@ -11,6 +11,7 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.optimize import isotonic_regression
 
 from ...base._entries import entries
+from ...base._indices import spread
 from ...costs._factored import FactoredCost
 from ...costs._placement import Passes
 from ...costs._search import Search
@@ -20,7 +21,8 @@ from .._transport import prior_log_odds
 LISTED = 5  # candidates of a row: more take memory, and seldom win
 _NEXT = slice(1, 3)  # the ranks that a margin is over: later ones may lie in another cluster
 _DECOYS, _TAIL = 2500, 15  # queries, and the rarest of their finds, past which it is extrapolated
-_BINS = np.linspace(-20, 3, 93)
+_BINS = np.linspace(-20, 17, 149)
+_RANDOM = 1000  # rows of each side, that show the distances between strangers
 _SAFETY = 1.3  # times the decoys' count: the two ends of a pair of strangers can be rare together
 
 
@@ -43,7 +45,14 @@ class Margins:
         decoys = unit_rows(rows[own] + queries[some] - rows[self.found[some, 0]])
         found, squares = search.nearest(decoys, LISTED + 1)
         logs = self._logs(np.sort(np.where(found == own[:, None], np.inf, squares))[:, :LISTED])
-        self._by_chance = np.sort(logs - logs[:, _NEXT].mean(1, keepdims=True), axis=None)
+        margins = logs - logs[:, _NEXT].mean(1, keepdims=True)
+        self._by_chance = np.sort(margins, axis=None)
+        self._usual = np.median(margins[:, 0])
+
+    def excess(self, nodes: np.ndarray) -> float:
+        """The share whose nearest row stands out, beyond chance's half (Storey, 2002)."""
+        ahead = np.sum(self.of(nodes, self.squares[nodes, 0]) < self._usual)
+        return float(2 * ahead / max(len(nodes), 1) - 1)
 
     def of(self, nodes: np.ndarray, squares: np.ndarray) -> np.ndarray:
         """The margins of some queries at these distances: the lower, the nearer."""
@@ -73,16 +82,30 @@ def listed_rarities(
     squares = np.concatenate([given, forth.squares, back.squares], axis=None)[first]
     i, j = (nodes.astype(np.int32) for nodes in np.divmod(unique, n))
     rarities = (forth.rarities(i, squares) + back.rarities(j, squares)) / 2
+    # Beyond both lists a margin says only that, so there the rank among random pairs counts.
+    far = np.flatnonzero((squares > forth.squares[i, -1]) & (squares > back.squares[j, -1]))
+    some = [Z[spread(len(Z), _RANDOM)] for Z in (left, right)]
+    usual = np.sort(2 - 2 * some[0] @ some[1].T, axis=None)
+    nearer = np.searchsorted(usual, squares[far]) / len(usual) * np.sqrt(m * n)
+    rarities[far] = np.log(nearer + np.exp(rarities[far]))
     return scipy.sparse.csr_array((rarities, (i, j)), (m, n))
 
 
-def log_odds(rarities: np.ndarray, expected: np.ndarray, m: float, n: float) -> np.ndarray:
-    """Of the listed pairs, from the partners `expected` in each, among m and n items."""
+def log_odds(
+    rarities: np.ndarray, expected: np.ndarray, m: float, n: float, most: float
+) -> np.ndarray:
+    """Of the listed pairs, from the partners `expected` in each, among m and n items.
+
+    Where partners look like strangers, any number of them would fit. So `most` bounds it.
+    """
+    expected = expected * min(most / (expected.sum(dtype=float) + 1e-9), 1)
     width, matched = _BINS[1] - _BINS[0], expected.sum(dtype=float) + 1e-9
     bins = np.rint((rarities - _BINS[0]) / width).clip(0, len(_BINS) - 1).astype(int)
     partners = gaussian_filter1d(np.bincount(bins, expected, len(_BINS)), 2, mode="nearest") / width
     strangers = _SAFETY * np.sqrt(m * n) * np.exp(_BINS)
-    ratios = isotonic_regression(partners / strangers + 1e-3, weights=strangers, increasing=False)
+    ratios = isotonic_regression(
+        partners / strangers + 0.01 / max(m, n), weights=strangers, increasing=False
+    )
     prior = np.log(m * n / matched) + prior_log_odds(matched, m, n)
     tilt = (rarities + 1) / 50  # so that the nearer pair wins a tie
     return (np.interp(rarities, _BINS, np.log(ratios.x) + prior) - tilt).astype(np.float32)

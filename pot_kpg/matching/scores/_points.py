@@ -15,7 +15,7 @@ from ...base._limits import require_memory
 from ...geometry._points import Points
 from .._evidence import SURE, Evidence
 from .._maps import FeatureMap
-from .._score import Findings, Run, Score, require_pairs
+from .._score import Findings, Run, Score
 from .._side import Side
 from .._transport import DENSE_BYTES, DENSE_UP_TO, RoundPlan
 from ._attributes import standardised
@@ -31,7 +31,6 @@ class PointScore(Score):
 
     @staticmethod
     def require_room(source: Points, target: Points, evidence: Evidence) -> None:
-        require_pairs(source, target, "points")
         tables = [side.bytes_for_components() for side in (source, target)]
         columns = min(len(evidence.pairs), _MOST_ANCHORS) + len(evidence.shared_classes)
         columns += evidence.common[0].shape[1] if evidence.common else 0

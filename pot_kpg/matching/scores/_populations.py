@@ -236,10 +236,17 @@ class PopulationScore(PointScore):
 
     @cached_property
     def _samples(self) -> list[np.ndarray]:
-        """The counts of some nodes from all over each side, and of those in the given pairs."""
+        """The counts of some nodes from all over each side, and of some for each piece of evidence."""
         samples = []
         for side, counts in enumerate(self.counts):
             drawn = np.append(self.sides[side].neighbours.coarse.rows, self.evidence.pairs[:, side])
+            if self.evidence.classes:
+                codes, sweep = self.evidence.classes[side], (self.source, self.target)[side].sweep
+                for code in self.evidence.shared_classes:
+                    members = np.flatnonzero(codes == code)
+                    drawn = np.append(
+                        drawn, members[sweep[members].argsort()][spread(len(members), 3)]
+                    )
             samples.append(counts * np.isin(np.arange(len(counts)), drawn))
         return samples
 

@@ -1,7 +1,8 @@
 """Two large tables of features: a true pair is near in their canonical variates.
 
 Each round looks up a batch of source rows in the whole target, and refits the variates to the pairs
-that it finds. Only the last rounds take all rows, with a short list each.
+that it finds. Only the last rounds take all rows, with a short list each. Over many rounds a fit
+comes to favour its own pairs, so some rows are never fitted, and they show whether partners exist.
 """
 
 from collections.abc import Iterator
@@ -24,7 +25,7 @@ from .._score import Findings, Run, Score, Stage, Start
 from .._transport import Fit, RoundPlan
 from ._margins import LISTED, Margins, listed_rarities, log_odds
 
-_BATCH = 10_000  # rows of a round: fewer stall sooner, as each round fits their errors
+_BATCH = 12_000  # rows of a round: fewer stall sooner, as each round fits their errors
 _MOST_FITTED = 40_000  # rows: more add time, and no precision
 _ROUNDS, _SWEEPS = 12, 4  # of a stage, at most, and of belief propagation in each
 _RARE = -2.0  # the rarity at which a batch's nearest row is as likely the partner as not
@@ -32,6 +33,7 @@ _FAINT = 0.02  # of a partner's weight, that the nearest row has in any case
 _POWER = 3  # of an axis's correlation: pairs that were chosen for being near flatter the weak ones
 _WEAK = 0.02  # of the strongest axis's weight, below which an axis is dropped
 _PLAIN = -4.0  # a rarity that chance gives to the nearest of about two rows in a hundred
+_HIDDEN = 2  # partners for each that stands out: more would pass the neighbours among cells
 _RIVALS = 2000  # random rows, among which a given pair is tested
 
 
@@ -82,7 +84,10 @@ class TableScore(Score):
         ends = [self._margins(*two, REGRET) for two in ((left, right), (right, left))]
         rarities = listed_rarities(left, right, ends, always)
         first = Fit(SparseCost(with_values(rarities, rarities.data - _RARE)), sweeps=_SWEEPS)
-        stage = Stage(partial(self._odds, rarities), 2 * _ROUNDS, still=0.005)
+        excess = ends[0].excess(np.flatnonzero(self._unfitted))
+        share = 1 if self.attributes.common else _HIDDEN * max(excess, 0.01)
+        most = share * self.counts[0].sum()
+        stage = Stage(partial(self._odds, rarities, most), 2 * _ROUNDS, still=0.005)
         return Start(replace(first, state=(variates,)), [stage])
 
     def findings(self, run: Run) -> Findings:
@@ -91,7 +96,8 @@ class TableScore(Score):
 
     def finds_partners(self, run: Run) -> bool:
         """Whether three times as many of a batch's nearest rows are plainly so as by chance."""
-        return bool(np.mean(run.fit.state[1] < _PLAIN) > 3 * np.exp(_PLAIN))
+        rarities = run.fit.state[1]
+        return bool(np.sum(rarities < _PLAIN) > 3 * np.exp(_PLAIN) * len(rarities) + 2)
 
     def directions(self, variates: Variates, side: int, nodes: Any = slice(None)) -> np.ndarray:
         """Rows of length 1, in which the source's are predictions that leave their own pair out."""
@@ -136,20 +142,23 @@ class TableScore(Score):
         costs = (rarities - _RARE).ravel()
         cost = SparseCost.listing(rows.repeat(LISTED), found.ravel(), costs, self._shape)
         merit = float(-margins.of(places, margins.squares)[:, 0].mean())
+        rarities = rarities[self._unfitted[rows]]
         return Fit(cost, sweeps=_SWEEPS, merit=merit, state=(variates, rarities[:, 0]))
 
     def _margins(self, queries: np.ndarray, rows: np.ndarray, regret: float) -> Margins:
         return Margins(queries, rows, self._passes, regret, self.rng)
 
-    def _odds(self, rarities: scipy.sparse.csr_array, fit: Fit, plan: RoundPlan, step: int) -> Fit:
+    def _odds(
+        self, rarities: scipy.sparse.csr_array, most: float, fit: Fit, plan: RoundPlan, step: int
+    ) -> Fit:
         """The merit is the number of partners."""
         expected = values_at(plan.matrix(), *entries(rarities)[1:])
-        odds = log_odds(rarities.data, expected, *map(np.sum, self.counts))
+        odds = log_odds(rarities.data, expected, self.counts[0].sum(), self.counts[1].sum(), most)
         return replace(fit, cost=SparseCost(with_values(rarities, -odds)), merit=expected.sum())
 
     def _variates(self, plan: scipy.sparse.csr_array, rough: bool = False) -> Variates:
         """Canonical correlation analysis. A `rough` plan says little of the weak components."""
-        rows = np.flatnonzero(plan.sum(1))
+        rows = np.flatnonzero(plan.sum(1) * ~self._unfitted)
         rows = rows[spread(len(rows), _MOST_FITTED)]
         columns = np.unique(plan[rows].indices)
         P = plan[rows][:, columns] / plan[rows].sum()
@@ -184,6 +193,12 @@ class TableScore(Score):
         ]
         left_out = leverage / (1 - leverage) * (A @ axes[0] - own)
         return Variates(axes, (shifts[0], shifts[1]), rows, left_out.astype("f4"), plan)
+
+    @cached_property
+    def _unfitted(self) -> np.ndarray:
+        """A mask of a fifth of the source's nodes, the same for all runs."""
+        drawn = np.random.default_rng(0).permutation(self._shape[0]) % 5 == 0
+        return drawn & (self._given.sum(1) == 0)
 
     @cached_property
     def _given(self) -> scipy.sparse.csr_array:
