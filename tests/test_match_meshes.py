@@ -306,4 +306,4 @@ def test_a_bad_problem_is_refused():
     with pytest.raises(ValueError, match="two of a kind"):
         kpg.match(mesh, kpg.Graph(np.ones((3, 3))), [(0, 0)])
     with pytest.raises(kpg.TooLargeError, match="200,001 x 200,001"):
-        kpg.match(huge, huge, [(0, 0)])
+        kpg.match(huge, huge)

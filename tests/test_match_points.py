@@ -272,8 +272,8 @@ def test_impossible_input_is_refused(changes, message):
 
 def test_too_many_points_are_refused(rng, monkeypatch):
     X = rng.random((250_000, 2))
-    with pytest.raises(kpg.TooLargeError, match="subsample"):
-        kpg.match(X, X, D.K)
+    with pytest.raises(kpg.TooLargeError, match="a few pairs"):
+        kpg.match(X, X)
     monkeypatch.setenv("POT_KPG_MAX_MEMORY", "0.1")
     with pytest.raises(kpg.TooLargeError, match="fewer rows"):
         kpg.match(X[:20_000], X[:20_000], D.K)
