@@ -96,8 +96,8 @@ class Request:
         if is_large(sides, evidence):
             require_room(sides, evidence)
         else:
-            if isinstance(sides[0], Points):
-                require_pairs(*sides, "points")
+            if not isinstance(sides[0], Network):
+                require_pairs(*sides)
             sides = sides[0].whole(), sides[1].whole()
             for kind in kinds:
                 kind.require_room(*sides, evidence)
@@ -204,4 +204,4 @@ def _tells_items_apart(side: Side, given: np.ndarray) -> bool:
     )
     # Between two scans the nearest vertex may be likely, but it is never sure.
     likely = confidence[confidence > (SURE if side.by_area else TRUSTED)].sum()
-    return bool(likely >= min(max(present.sum() / 3, 3), len(present) / 2))
+    return bool(likely >= min(max(present.sum() / 3, 3, len(present) / 200), len(present) / 2))

@@ -75,7 +75,7 @@ def sampled(
                 needed, size = np.append(needed, alike), size - len(alike) * (size < len(side))
             nodes = np.union1d(needed, rng.permutation(len(side.first_rows))[:size])
             samples.append(Sample(side, nodes, side.sample(nodes)))
-        elif size >= len(side):
+        elif size >= len(side.mesh._used):
             samples.append(Sample(side, np.arange(len(side)), side))
         else:
             nodes = np.union1d(needed, _evenly(side.mesh, size, rng))

@@ -172,12 +172,12 @@ class Score(ABC):
         """Of the last run, in whose plan the trusted pairs are pinned."""
 
 
-def require_pairs(source: Any, target: Any, items: str) -> None:
+def require_pairs(source: Any, target: Any) -> None:
     """For a kind of data on which each round compares all pairs."""
     m, n = len(source), len(target)
     if m * n > MOST_PAIRS:
         raise TooLargeError(
-            f"Without evidence, match compares all pairs of {items}, and is limited to "
+            f"Without evidence, match compares all pairs of points, and is limited to "
             f"{MOST_PAIRS:.0e} of them, but got {m:,} x {n:,}. Give a few pairs in K."
         )
 

@@ -53,8 +53,8 @@ class FeatureScore(PartnerScore):
     def rough_plan(self, number: int, refine: Refine) -> scipy.sparse.csr_array:
         """The search alone, from one of the `starts`. It serves without any rows in common."""
         fit, stages = next(islice(self.starts(), number, None))
-        search = stages[-2]._replace(rounds=_ROUNDS + 5)
-        return refine(self, Start(fit, [*stages[:-2], search])).plan.largest_entries(
+        search = stages[-3]._replace(rounds=_ROUNDS + 5)
+        return refine(self, Start(fit, [*stages[:-3], search])).plan.largest_entries(
             NEIGHBOURS // 2
         )
 
@@ -93,7 +93,11 @@ class FeatureScore(PartnerScore):
         # The best of n random scores has this merit. Far above it, a search need not wait.
         chance = np.sqrt(2 * np.log(max(map(len, self.counts))))
         search = search._replace(still=0.005, above=_CLEAR * chance)
-        return [search, Stage(self._refit, _ROUNDS, patience=_STEPS, gain=0.02)]
+        # Where partners stand out by less than a nat a row, the overlap settles slowly.
+        rest = Stage(
+            self._refit, _ROUNDS - 2 * _STEPS, still=0.02, above=min(map(len, self.counts))
+        )
+        return [search, Stage(self._refit, 2 * _STEPS), rest]
 
     def _refit(self, fit: Fit, plan: RoundPlan, step: int) -> Fit:
         if fit.state is not None:

@@ -20,7 +20,7 @@ from ...geometry._surface_nodes import MOST_MODES
 from ...solvers._marginals import Fixed, Penalised
 from .._evidence import Evidence
 from .._ranking import MOST_CANDIDATES
-from .._score import Findings, Run, Score, Stage, Start, require_pairs
+from .._score import Findings, Run, Score, Stage, Start
 from .._transport import Fit, RoundPlan
 from ._attributes import standardised
 from ._landmarks import Landmarks, are_enough
@@ -64,7 +64,6 @@ class _Reading(NamedTuple):
 class ModeScore(Score):
     @staticmethod
     def require_room(source: Surface, target: Surface, evidence: Evidence) -> None:
-        require_pairs(source, target, "vertices")
         columns = len(evidence.shared_classes) + (
             evidence.common[0].shape[1] if evidence.common else 0
         )

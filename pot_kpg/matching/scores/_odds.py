@@ -29,7 +29,7 @@ _SAMPLE = 300  # rows, on which two distances are compared
 _BINS = np.linspace(-5, 3, 65)  # of the arcsinh of a rarity
 _THINNING = 1.7  # the power of chance's tail: above 1, as a rarity is the mean of two ends'
 _STRETCH = 1.2  # of a decoy's rarity in a learned metric, where ties flatten its surroundings
-_ORDINARY = 0.99  # the quantile of the nodes' counts, up to which they are taken for typical
+_ORDINARY = 0.99  # the quantile of the nodes' counts, up to a few times which they are typical
 _FEW = 5  # given pairs, which have half of the say that many would have
 _BLUR = 4  # the power of a partner's cosine by which a prediction keeps near rows apart
 _PRIOR = 0.15  # the pull of a small overlap towards one half, as faint partners are easily missed
@@ -112,7 +112,7 @@ class Rarities:
         """Of each kind: how many a row has of each of some rarities, and those rarities."""
         values, i, j = entries(self.listed)
         # One block of copies, as of empty rows, says nothing of how often other rows recur.
-        a, b = (np.minimum(c, np.quantile(c, _ORDINARY, method="higher")) for c in counts)
+        a, b = (np.minimum(c, 4 * np.quantile(c, _ORDINARY)) for c in counts)
         expected = expected * np.minimum(a[i] / counts[0][i], b[j] / counts[1][j])
         # The other candidates of the rows and columns that have a partner. They seem less rare
         # than they are, since a row that is in a whitening is pushed away from its neighbours.

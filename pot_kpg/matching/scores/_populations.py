@@ -236,7 +236,7 @@ class PopulationScore(PointScore):
 
     @cached_property
     def _samples(self) -> list[np.ndarray]:
-        """The counts of some nodes from all over each side, and of some for each piece of evidence."""
+        """The counts of some nodes from all over each side, and of some that the evidence names."""
         samples = []
         for side, counts in enumerate(self.counts):
             drawn = np.append(self.sides[side].neighbours.coarse.rows, self.evidence.pairs[:, side])
@@ -244,9 +244,8 @@ class PopulationScore(PointScore):
                 codes, sweep = self.evidence.classes[side], (self.source, self.target)[side].sweep
                 for code in self.evidence.shared_classes:
                     members = np.flatnonzero(codes == code)
-                    drawn = np.append(
-                        drawn, members[sweep[members].argsort()][spread(len(members), 3)]
-                    )
+                    members = members[sweep[members].argsort()]
+                    drawn = np.append(drawn, members[spread(len(members), 3)])
             samples.append(counts * np.isin(np.arange(len(counts)), drawn))
         return samples
 
