@@ -1,6 +1,6 @@
 """Unsupervised adaptation on Office-Caltech: python benchmarks/deep_adaptation.py FOLDER
 
-FOLDER holds office_caltech_surf.npz, with X_DOMAIN and y_DOMAIN.
+FOLDER holds office_caltech_FEATURES.npz, with X_DOMAIN and y_DOMAIN.
 The weights for a target domain are chosen on the six tasks among the three other domains.
 """
 
@@ -12,6 +12,7 @@ import numpy as np
 import tasks
 import torch
 import training
+from sklearn.preprocessing import scale
 from torch import nn
 
 from pot_kpg.nn import KeypointLoss
@@ -29,15 +30,16 @@ CLASSES, BATCH = 10, 65
 
 
 @cache
-def load(folder, domain, device):
-    """A domain's standardised SURF histograms, and its labels."""
-    X, y = tasks.load(Path(folder), f"surf {domain}")
+def load(folder, features, domain, device):
+    """A domain's standardised features, and its labels."""
+    X, y = tasks.load(Path(folder), f"{features} {domain}")
+    X = scale(X)
     return torch.tensor(X, dtype=torch.float32, device=device), torch.tensor(y, device=device)
 
 
 def train(args, row, setting, task, seed):
     """The accuracy on the target, whose labels serve for nothing else."""
-    (Xs, ys), (Xt, yt) = (load(args.folder, domain, args.device) for domain in task)
+    (Xs, ys), (Xt, yt) = (load(args.folder, args.features, d, args.device) for d in task)
     encoder = nn.Sequential(nn.Linear(Xs.shape[1], 128), nn.ReLU())
     model = nn.Sequential(encoder, nn.Linear(128, CLASSES)).to(args.device)
     sources, targets = training.batches(len(Xs), BATCH), training.batches(len(Xt), BATCH)
@@ -60,6 +62,7 @@ def train(args, row, setting, task, seed):
 def main():
     parser = training.options(__doc__, steps=120, rate=0.003, weights=[0.3, 1, 3])
     parser.add_argument("--feature-weights", type=float, nargs="+", default=[0.001, 0.01])
+    parser.add_argument("--features", choices=["surf", "googlenet", "decaf6"], default="surf")
     args, first = parser.parse_args(), training.SEEDS[0]
     settings = list(product(args.weights, args.feature_weights))
     grid = {row: [None] if ROWS[row] is None else settings for row in ROWS}

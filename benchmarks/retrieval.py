@@ -134,7 +134,7 @@ def recalls(model, images, captions):
 def train(args, row, weight, seed):
     encoder, size, words, ((images, captions), validation, test) = load(args.folder, args.device)
     model = nn.ModuleList([encoder(size, args.width), training.WordEncoder(words, args.width)])
-    batches = training.batches(len(captions), args.batch)
+    batches = training.batches(min(len(captions), args.pairs or len(captions)), args.batch)
 
     def loss(progress):
         lines = next(batches)
@@ -155,4 +155,5 @@ if __name__ == "__main__":
     parser = training.options(__doc__, steps=1000, rate=0.003, weights=[0.01, 0.03, 0.1, 0.3])
     parser.add_argument("--width", type=int, default=64)
     parser.add_argument("--batch", type=int, default=32)
+    parser.add_argument("--pairs", type=int, help="to train on; all by default")
     training.compare(train, parser.parse_args(), ROWS, COLUMNS)
