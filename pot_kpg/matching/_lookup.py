@@ -51,14 +51,15 @@ class Lookup:
         for score, start, held in self._starts(known):
             run = self._refine(score, start)
             nats = pair_tests(*score.among_rivals(run.fit.state[0], held)).nats if len(held) else 0
-            if score.finds_partners(run):
-                return whole.finish(run, self._refine), nats
-            runs.append((nats > len(held) * max(usual + 1, _HIGH), run, nats))
-        is_high, run, nats = max(runs, key=lambda found: found[0])
-        if not is_high and not self._evidence.common:
+            finds, is_high = score.finds_partners(run), nats >= len(held) * max(usual + 1, _HIGH)
+            runs.append((finds, is_high and len(held) > 0, run.fit.merit, run, nats))
+            if finds and nats >= len(held) * _HIGH:  # else it may have found only a part
+                break
+        finds, is_high, _, run, nats = max(runs, key=lambda found: found[:3])
+        if not (finds or is_high or self._evidence.common):
             return None
         run = whole.finish(run, self._refine)  # common features may tell the partners apart
-        return (run, nats) if is_high or has_sure_partners(run) else None
+        return (run, nats) if finds or is_high or has_sure_partners(run) else None
 
     def settled(self, run: Run, pairs: np.ndarray) -> tuple[Any, Any]:
         """The expected partners once these pairs are certain, and the plan."""

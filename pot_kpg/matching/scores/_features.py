@@ -23,6 +23,7 @@ from ._populations import PopulationScore
 from ._relations import Relations, signature
 
 _ROWS_PER_AXIS = 10  # that is whitened: with fewer, all rows become equally far apart
+_ROWS_PER_ROUGH_AXIS = 80, 25  # for each start, where only the broad structure is shared
 _NOISE = 4  # times the median axis's variance: more hides noise from a fit, and weak axes too
 _ROUNDS, _STEPS = 15, 3  # on probabilities, and those of them that share one distance
 _CLEAR = 1.3  # times the merit of chance: less would stop a search that is still gathering pace
@@ -33,6 +34,7 @@ class FeatureScore(PartnerScore):
     """It searches by `Relations`, and then turns the better of two distances into odds."""
 
     overfits = True
+    _rows_per_axis = _ROWS_PER_AXIS
 
     @staticmethod
     def applies(source: Points, target: Points, evidence: Evidence) -> bool:
@@ -52,6 +54,7 @@ class FeatureScore(PartnerScore):
 
     def rough_plan(self, number: int, refine: Refine) -> scipy.sparse.csr_array:
         """The search alone, from one of the `starts`. It serves without any rows in common."""
+        self._rows_per_axis = _ROWS_PER_ROUGH_AXIS[number]
         fit, stages = next(islice(self.starts(), number, None))
         search = stages[-3]._replace(rounds=_ROUNDS + 5)
         return refine(self, Start(fit, [*stages[:-3], search])).plan.largest_entries(
@@ -168,7 +171,7 @@ class FeatureScore(PartnerScore):
 
     def _whitened(self, noise: float) -> list[np.ndarray]:
         """The components under a ridge, of at least `noise` times the median variance."""
-        first_weak, bases = min(map(len, self.counts)) // _ROWS_PER_AXIS, []
+        first_weak, bases = min(map(len, self.counts)) // self._rows_per_axis, []
         for side in self.sides:
             variances = np.mean(side.nodes**2, 0)
             ridge = max(noise * np.median(variances), variances[first_weak:].max(initial=1e-300))
