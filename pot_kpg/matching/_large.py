@@ -45,7 +45,7 @@ def is_large(sides: tuple[Any, Any], evidence: Evidence) -> bool:
     if isinstance(sides[0], Surface):
         return m * n > MOST_PAIRS or any(map(_needs_sample, sides))
     if max(side.rows.shape[1] for side in sides) <= 3:
-        return m * n > MOST_PAIRS
+        return m * n > MOST_PAIRS or max(m, n) > 10 * _LONG
     return m * n > _ALL_PAIRS or max(m, n) > _LONG
 
 
