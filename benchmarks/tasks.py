@@ -1,4 +1,4 @@
-"""The real tasks of the adaptation benchmark. docs/results.md names the sources of the files."""
+"""The real tasks of the adaptation benchmark. docs/data.md names the sources of the files."""
 
 import numpy as np
 from sklearn.preprocessing import normalize, scale

@@ -1,6 +1,6 @@
 """From a few labelled rows to all: score the classes, transport the rows to them, and repeat.
 
-The constants were chosen together on flat optima; docs/results.md has the tasks.
+The constants were chosen together on flat optima; docs/adaptation-results.md has the tasks.
 """
 
 import numpy as np
