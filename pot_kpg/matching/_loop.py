@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -155,13 +156,17 @@ class Matcher:
 
     def _best(self, trial: _Trial) -> Run:
         """By merit, and of equals the last. A run that has lost hold of the pairs is left out: it
-        fits them clearly worse than the runs that were not given them did.
+        fits them clearly worse than the runs that were not given them did, and has no reason.
         """
         runs = trial.runs
         if len(runs) > 1:
             nats = [pair_tests(run, some_pairs(self._evidence)).nats for run in runs]
             least = min(max(nats), Tests(trial.tests.pairs).nats) - RELIABLE
-            runs = [run for run, own in zip(runs, nats, strict=True) if own >= least]
+            kept = (
+                own >= least or run.score.has_exchanged(run)
+                for run, own in zip(runs, nats, strict=True)
+            )
+            runs = list(compress(runs, kept))
         return max(reversed(runs), key=lambda run: run.fit.merit)
 
     def _trusted(self, trial: _Trial) -> Evidence:

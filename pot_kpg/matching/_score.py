@@ -147,6 +147,10 @@ class Score(ABC):
         again = share > _MANY and np.mean(same[1:, sure].mean(1) > SURE) >= 0.4
         return bool(again or self.overfits and share > _NEARLY_ALL)
 
+    def has_exchanged(self, run: Run) -> bool:
+        """Whether a run rests on two given pairs having been taken for each other."""
+        return False
+
     def partners(self, run: Run) -> np.ndarray:
         return argmax_in_rows(run.plan.matrix())
 

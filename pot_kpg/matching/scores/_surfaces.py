@@ -71,6 +71,9 @@ class SurfaceScore(Score):
             return bool(ahead and finished.score.misfit(finished.plan) < _ALIKE)
         return isinstance(finished.score, VertexScore)
 
+    def has_exchanged(self, run: Run) -> bool:
+        return bool(run.fit.state.landmarks.exchanged)
+
     def partners(self, run: Run) -> np.ndarray:
         ours, theirs = run.fit.state.settled()
         return KDTree(theirs).query(ours)[1]
