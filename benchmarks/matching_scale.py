@@ -1,7 +1,8 @@
 """`match` on up to a million items: python benchmarks/matching_scale.py FOLDER [name ...]
 
 The peak memory covers all that the process has run, so name one benchmark at a time. `SIZES` in the
-environment, such as 10000,100000, replaces the default sizes.
+environment, such as 10000,100000, replaces the default sizes. `documents`, `graphs`, `cells` and
+`scans` add their costs to match_scale.csv, which `picture` draws.
 """
 
 import os
@@ -20,6 +21,7 @@ from sklearn.preprocessing import normalize
 
 import pot_kpg as kpg
 
+RECORD = "match_scale.csv"
 QUERIES = 2000  # on which the peer is scored and timed
 
 
@@ -27,9 +29,12 @@ def _sizes(*default):
     return [int(size) for size in os.environ.get("SIZES", "").split(",") if size] or default
 
 
-def _match(task, **options):
+def _match(task, kind=None, **options):
     seconds, (found, _) = timed(lambda: (f := task.match(**options), f.partner), repeats=1)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    if kind:
+        with open(RECORD, "a") as file:
+            print(kind, len(found.partner), seconds, peak, sep=",", file=file)
     return found, seconds, f"{seconds:.0f} s, {peak:.1f} GiB"
 
 
@@ -60,7 +65,7 @@ def _migration(task):
 def documents(folder, names=tasks.ENCODERS[2], share=1.0):
     for size in _sizes(10_000, 100_000, 1_000_000):
         task = tasks.documents(folder, names, size, *generators(1), share)
-        found, seconds, cost = _match(task)
+        found, seconds, cost = _match(task, "documents")
         top, search = _migration(task)
         print(
             f"{size:,} documents of {names}, {share:.0%} shared: {_partners(task, found)}; {cost}"
@@ -85,7 +90,7 @@ def vocabulary(_):
 def graphs(_):
     for size in _sizes(10_000, 100_000, 1_000_000):
         task = tasks.large_graph(*generators(1), size)
-        found, _, cost = _match(task)
+        found, _, cost = _match(task, "graphs")
         print(f"{size:,} nodes: {_partners(task, found)}; {cost}", flush=True)
         seconds, partner = timed(lambda: peers.percolation(task), repeats=1)  # noqa: B023
         print(f"  percolation has {task.top_1(partner):.1f} in {seconds:.1f} s")
@@ -95,7 +100,7 @@ def cells(folder):
     for size in _sizes(5000, 500_000):
         for rng in generators(3):
             task = tasks.many_cells(folder, size, rng)
-            (found, _, cost), (ys, yt) = _match(task), task.held["labels"]
+            (found, _, cost), (ys, yt) = _match(task, "cells"), task.held["labels"]
             labels, confidence = found.transfer_labels(ys)
             nearest = pairwise_distances_argmin(task.target, task.target[task.K[:, 1]])
             print(
@@ -112,7 +117,7 @@ def scans(folder):
         for name in (tasks.SHAPES[1], "part1", "animals0", "uneven0"):
             (rng,) = generators(1)
             task = tasks.dense_scan(tasks.shapes(folder, name, rng), size, rng)
-            found, _, cost = _match(task)
+            found, _, cost = _match(task, "scans")
             errors.append(round(float(task.geodesic_error(found.partner)), 2))
         print(f"{size:,} points: errors {errors}, mean {np.mean(errors):.2f}; the last in {cost}")
 
@@ -122,7 +127,7 @@ def workers(folder):
     from distributed import Client
 
     harness.clock = time.perf_counter
-    (size,) = _sizes(200_000)
+    (size,) = _sizes(100_000)
     task = tasks.documents(folder, tasks.ENCODERS[2], size, *generators(1))
     blobs = kpg.datasets.make_blobs(n_per_class=10_000, random_state=0)
     solve = partial(kpg.solve_sample, blobs.Xs, blobs.Xt, blobs.K, reg=0.005, tol=1e-4, lazy=True)
@@ -133,6 +138,21 @@ def workers(folder):
             print(f"{count} workers: solve_sample {seconds:.1f} s, match {cost[2]}")
 
 
+def picture(_):
+    import matplotlib.pyplot as plt
+    import pandas as pd
+
+    costs = pd.read_csv(RECORD, names=["kind", "size", "seconds", "peak GiB of the process"])
+    figure, axes = plt.subplots(1, 2, figsize=(9, 3.4), layout="constrained")
+    for ax, unit in zip(axes, costs.columns[2:], strict=True):
+        for kind, rows in costs.groupby("kind"):
+            ax.loglog(rows.groupby("size")[unit].mean(), "o-", label=kind)
+        ax.set(xlabel="items a side", ylabel=unit)
+        ax.grid(alpha=0.3)
+    axes[0].legend()
+    figure.savefig("match_scale.png", dpi=100)
+
+
 if __name__ == "__main__":
     every = [documents, other_documents, half_of_the_documents, vocabulary, graphs, cells, scans]
-    run_on_folder([*every, workers], __doc__)
+    run_on_folder([*every, workers, picture], __doc__)
