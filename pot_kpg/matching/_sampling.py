@@ -70,8 +70,8 @@ def sampled(
             if samples and evidence.common:
                 # Features that tell items apart say nothing unless the samples share some.
                 some = rng.permutation(samples[0].nodes)[: size // 2]
-                common = CommonFeatures((evidence.common[0][some], evidence.common[1]), rng)
-                alike = np.unique(common.nearest(1).indices)
+                shared = CommonFeatures((evidence.common[0][some], evidence.common[1]), rng)
+                alike = np.unique(shared.nearest(1).indices)
                 needed, size = np.append(needed, alike), size - len(alike) * (size < len(side))
             nodes = np.union1d(needed, rng.permutation(len(side.first_rows))[:size])
             samples.append(Sample(side, nodes, side.sample(nodes)))
