@@ -16,6 +16,7 @@ from scipy.special import softmax
 from ...base._entries import entries, listed, minima
 from ...base._indices import spread
 from ...costs._sparse import SparseCost
+from .. import _loop
 from .._evidence import SURE
 from .._score import Findings, Refine, Run, Stage, Start
 from .._side import Side
@@ -46,6 +47,19 @@ class WarpScore(PositionScore):
         if len(pairs) <= self._tables[0].shape[1]:
             return None
         return self.finish(refine(self, self.from_pairs(pairs)._replace(stages=())), refine)
+
+    def predict(self, run: Run, side: int, nodes: np.ndarray) -> np.ndarray:
+        """Without sure partners its warp has followed chance ones, so that of slices is judged."""
+        count = len(self.evidence.pairs)
+        if count <= self._tables[0].shape[1] + 1 or run.sure_partners() > count:
+            return super().predict(run, side, nodes)
+        return self._as_slices.score.predict(self._as_slices, side, nodes)
+
+    @cached_property
+    def _as_slices(self) -> Run:
+        agreeing = replace(self.evidence, pairs=self._consensus(self.evidence.pairs))
+        slices = _SliceScore(self.source, self.target, agreeing, self.rng)
+        return _loop.refine(slices, next(slices.starts()), lambda line: None)
 
     def finish(self, run: Run, refine: Refine) -> Run:
         run = super().finish(run, refine)
