@@ -1,11 +1,10 @@
 """What `match` says of its answers: python benchmarks/matching_trust.py FOLDER [name ...]
 
-`confidence` also draws docs/images/reliability.png.
+`confidence` also draws reliability.png.
 """
 
 import warnings
 from dataclasses import replace
-from pathlib import Path
 
 import matching_tasks as tasks
 import matplotlib.pyplot as plt
@@ -19,7 +18,7 @@ from pot_kpg.metrics import foscttm
 
 BINS = np.linspace(0, 1, 11)
 FEWEST_IN_BIN = 20  # that a diagram shows
-PICTURE = Path(__file__).parents[1] / "docs" / "images" / "reliability.png"
+PICTURE = "reliability.png"
 
 
 def measure(title, drawn, function, names, digits=2):
