@@ -1,6 +1,6 @@
 """What is known about the two sides of a match: pairs, classes and common features."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -38,6 +38,11 @@ class Evidence:
             classes and (_commonest(classes[0], source), _commonest(classes[1], target)),
             common and (_means(common[0], source), _means(common[1], target)),
         )
+
+    def with_distinct_pairs(self) -> tuple["Evidence", np.ndarray]:
+        """Sorted, so that their order and repetition change nothing; and each old pair's place."""
+        pairs, places = np.unique(self.pairs, axis=0, return_inverse=True)
+        return replace(self, pairs=pairs), places.ravel()
 
     @property
     def T(self) -> "Evidence":

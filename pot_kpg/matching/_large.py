@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ..base._entries import entries, listed
+from ..base._entries import listed
 from ..base._indices import slices
 from ..base._limits import TooLargeError, require_memory
 from ..costs._placement import Passes
@@ -15,7 +15,7 @@ from ..geometry._components import MOST_AXES
 from ..geometry._mesh import Surface
 from ..geometry._points import Points
 from ..geometry._table import Table
-from ._evidence import SURE, TRUSTED, Evidence
+from ._evidence import TRUSTED, Evidence
 from ._judge import RELIABLE, Tests, trust_in
 from ._lifting import lifted_plan
 from ._lookup import Lookup
@@ -25,6 +25,7 @@ from ._sampling import sampled
 from ._score import MOST_PAIRS, Findings, Score
 from ._side import Side
 from .scores._features import FeatureScore
+from .scores._points import sure_pairs
 from .scores._tables import TableScore
 
 _MOST_ITEMS = 10**7  # of a side: they take hours, and more are untested
@@ -90,8 +91,8 @@ class Sampled:
             m, n = (_SAMPLE if _needs_sample(side) else len(side) for side in sides)
             self._sizes, nodes = (m, n), (np.arange(len(side)) for side in sides)
             evidence = evidence.on_nodes(*nodes)
-        pairs, self._numbers = np.unique(evidence.pairs, axis=0, return_inverse=True)
-        self._sides, self._evidence = sides, replace(evidence, pairs=pairs)
+        self._sides = sides
+        self._evidence, self._numbers = evidence.with_distinct_pairs()
 
     def findings(self, start: Matching | None) -> tuple[Findings, np.ndarray, float]:
         findings, trust, nats = self._lifted()
@@ -99,15 +100,14 @@ class Sampled:
             findings, trust, nats = self._with_items(findings, trust, nats, start)
             for fitted, side in zip(findings.maps, self._sides, strict=True):
                 fitted.over(side)
-        return findings, trust[self._numbers.ravel()], nats
+        return findings, trust[self._numbers], nats
 
     def _lifted(self) -> tuple[Findings, np.ndarray, float]:
         """The match between the samples, carried to all nodes."""
         samples, evidence, kept = sampled(self._sides, self._evidence, self._sizes, self._rng)
         sides = samples[0].geometry, samples[1].geometry
         evidence = evidence.on_nodes(sides[0].node_of, sides[1].node_of)
-        few, places = np.unique(evidence.pairs, axis=0, return_inverse=True)
-        evidence = replace(evidence, pairs=few)
+        evidence, places = evidence.with_distinct_pairs()
         kinds = [kind for kind in self._kinds if kind.applies(*sides, evidence)]
         for kind in kinds:
             kind.require_room(*sides, evidence)
@@ -119,7 +119,7 @@ class Sampled:
             for sample, side in zip(samples, found.sides, strict=True)
         )
         pairs, trust = self._evidence.pairs, np.zeros(len(self._evidence.pairs))
-        trust[kept] = sampled_trust[places.ravel()]
+        trust[kept] = sampled_trust[places]
         if len(rest := np.setdiff1d(np.arange(len(pairs)), kept)):
             # A mesh's unused vertices are further nodes of the result, but not of the run.
             cells = np.c_[source.cell[pairs[rest, 0]], target.cell[pairs[rest, 1]]]
@@ -163,9 +163,7 @@ class Sampled:
         for part in slices(len(pairs), _TESTED):
             trust[part] = trust_in(*score.among_rivals(variates, pairs[part]), Tests())
         expected, plan = search.settled(run, pairs[trust >= TRUSTED])
-        mass, i, j = entries(expected)
-        sure = np.c_[i, j][mass > SURE * np.minimum(score.counts[0][i], score.counts[1][j])]
-        maps = search.maps(variates.pairs, sure)
+        maps = search.maps(variates.pairs, sure_pairs(expected, score.counts))
         if turned:
             expected, plan, maps = expected.T.tocsr(), plan.T.tocsr(), maps[::-1]
         ours, theirs = (

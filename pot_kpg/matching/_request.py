@@ -140,16 +140,14 @@ class Request:
     ) -> tuple[tuple[Findings, np.ndarray, float], int]:
         """With the pieces of evidence at the last full search."""
         sides = self.sides
-        # The order of the pairs, and their repetition, change nothing.
         on_nodes = self.evidence.on_nodes(sides[0].node_of, sides[1].node_of)
-        pairs, numbers = np.unique(on_nodes.pairs, axis=0, return_inverse=True)
-        evidence, found = replace(on_nodes, pairs=pairs), None
+        (evidence, numbers), found = on_nodes.with_distinct_pairs(), None
         kinds = [kind for kind in _SCORES[type(sides[0])][1] if kind.applies(*sides, evidence)]
         if start is not None and evidence.pieces:
             found = restart(start, kinds, sides, evidence, rng, partial(refine, report=report))
         searched = start._history[2] if start and found else evidence.pieces
         findings, trust, nats = found or Matcher(kinds, sides, evidence, rng, report).findings()
-        return (findings, trust[numbers.ravel()], nats), searched
+        return (findings, trust[numbers], nats), searched
 
     def failed(self, rng: np.random.Generator) -> Matching:
         """Where nothing is known: a plan from one arbitrary pair, which is not believed."""

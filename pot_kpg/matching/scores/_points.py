@@ -99,8 +99,7 @@ class PartnerScore(PointScore):
             replace(side, anchored=places.sum(1) > 0)
             for side, places in zip(sides, self.places, strict=True)
         )
-        mass, i, j = entries(expected)
-        sure = np.c_[i, j][mass > SURE * np.minimum(self.counts[0][i], self.counts[1][j])]
+        sure = sure_pairs(expected, self.counts)
         soft, images = self.for_maps(run)
         return Findings(plan, (source, target), self.maps(soft, sure, (images, None)))
 
@@ -117,3 +116,9 @@ def with_faint_mass(plan: RoundPlan, cost: scipy.sparse.csr_array, counts: Seque
         shares = likeness / np.bincount(nodes, likeness)[nodes]
         faint = faint + _FAINT * (own - has).clip(0)[nodes] * shares
     return plan.matrix() + listed(faint, i, j, cost.shape)
+
+
+def sure_pairs(expected: scipy.sparse.csr_array, counts: Sequence) -> np.ndarray:
+    """The pairs of nodes in which nearly all the items of one are expected to have partners."""
+    mass, i, j = entries(expected)
+    return np.c_[i, j][mass > SURE * np.minimum(counts[0][i], counts[1][j])]
