@@ -63,7 +63,7 @@ def main():
     parser = training.options(__doc__, steps=120, rate=0.003, weights=[0.3, 1, 3])
     parser.add_argument("--feature-weights", type=float, nargs="+", default=[0.001, 0.01])
     parser.add_argument("--features", choices=["surf", "googlenet", "decaf6"], default="surf")
-    args, first = parser.parse_args(), training.SEEDS[0]
+    args, first = parser.parse_args(), training.TUNING_SEED
     settings = list(product(args.weights, args.feature_weights))
     grid = {row: [None] if ROWS[row] is None else settings for row in ROWS}
     runs = [(row, setting, task, first) for row in ROWS for setting in grid[row] for task in TASKS]
@@ -76,14 +76,20 @@ def main():
     def run(row, task, seed):
         return row, choose(row, task[1]), task, seed
 
-    runs = [run(*each) for each in product(ROWS, TASKS, training.SEEDS[1:])]
+    runs = [run(*each) for each in product(ROWS, TASKS, training.seeds(args))]
     results |= training.run_all(train, args, runs)
-    print(f"{'target':18}", *(f"{name:>13}" for name in (*DOMAINS, "all")), " each seed; weights")
-    for row in ROWS:
-        scores = np.array([[results[run(row, t, seed)] for seed in training.SEEDS] for t in TASKS])
-        means = [scores[[task[1] == d for task in TASKS]].mean(0) for d in DOMAINS]
-        cells = map(training.spread, [*means, scores.mean(0)])
-        print(f"{row:18}", *cells, "", scores.mean(0).round(1), *(choose(row, d) for d in DOMAINS))
+    scores = {
+        row: np.array(
+            [[results[run(row, t, seed)] for seed in training.seeds(args)] for t in TASKS]
+        )
+        for row in ROWS
+    }
+    print(f"{'target':18}", *(f"{name:>13}" for name in (*DOMAINS, "all", "over partial")))
+    for row, own in scores.items():
+        means = [own[[task[1] == d for task in TASKS]].mean(0) for d in DOMAINS]
+        gains = (own - scores["partial OT"]).mean(0)
+        cells = map(training.with_error, [*means, own.mean(0), gains])
+        print(f"{row:18}", *cells, "", *(choose(row, d) for d in DOMAINS))
 
 
 if __name__ == "__main__":

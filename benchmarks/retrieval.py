@@ -41,14 +41,16 @@ class RegionEncoder(nn.Module):
 
 
 @cache
-def load(folder, device):
+def load(folder, device, pairs=None):
     """The images' encoder and its input size, the vocabulary's size, and each (images, captions).
 
-    In Multi30k the German sentence is the image, and its words are the regions.
+    In Multi30k the German sentence is the image, and its words are the regions. Only the first
+    `pairs` captions are trained on, and the vocabulary is theirs.
     """
 
     def sentences(names):
-        return training.number_words([read_sentences(Path(folder, n)) for n in names], device)
+        splits = [read_sentences(Path(folder, name)) for name in names]
+        return training.number_words(splits, device, pairs)
 
     if Path(folder, "train.de").exists():
         names = ("train", "val", "test_2016_flickr")
@@ -132,7 +134,8 @@ def recalls(model, images, captions):
 
 
 def train(args, row, weight, seed):
-    encoder, size, words, ((images, captions), validation, test) = load(args.folder, args.device)
+    encoder, size, words, splits = load(args.folder, args.device, args.pairs)
+    (images, captions), validation, test = splits
     model = nn.ModuleList([encoder(size, args.width), training.WordEncoder(words, args.width)])
     batches = training.batches(min(len(captions), args.pairs or len(captions)), args.batch)
 
@@ -148,7 +151,9 @@ def train(args, row, weight, seed):
         return value + weight * ROWS[row](x, y, x_real, y_real) if weight and warm else value
 
     training.fit(model.to(args.device), loss, args.steps, args.rate)
-    return recalls(model, *validation)[-1], recalls(model, *test)
+    if seed == training.TUNING_SEED:
+        return recalls(model, *validation)[-1], None
+    return None, recalls(model, *test)
 
 
 if __name__ == "__main__":
@@ -156,4 +161,6 @@ if __name__ == "__main__":
     parser.add_argument("--width", type=int, default=64)
     parser.add_argument("--batch", type=int, default=32)
     parser.add_argument("--pairs", type=int, help="to train on; all by default")
-    training.compare(train, parser.parse_args(), ROWS, COLUMNS)
+    parser.add_argument("--rows", nargs="+", choices=list(ROWS)[1:], default=list(ROWS)[1:])
+    args = parser.parse_args()
+    training.compare(train, args, ["SCAN", *args.rows], COLUMNS)

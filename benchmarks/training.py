@@ -9,8 +9,9 @@ from functools import partial
 
 import numpy as np
 import torch
+from scipy.stats import sem
 
-SEEDS = (0, 1, 2)
+TUNING_SEED = 0  # chooses the weights, and counts in no result
 
 
 def options(description, steps, rate, weights):
@@ -18,6 +19,7 @@ def options(description, steps, rate, weights):
     parser.add_argument("folder")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--jobs", type=int, default=2, help="runs at a time, of one thread each")
+    parser.add_argument("--seeds", type=int, default=3, help="beside the one that tunes")
     parser.add_argument("--steps", type=int, default=steps, help="of every run")
     parser.add_argument("--rate", type=float, default=rate, help="Adam's, at the start")
     parser.add_argument("--warmup", type=float, default=0.25, help="share of the steps before OT")
@@ -25,12 +27,13 @@ def options(description, steps, rate, weights):
     return parser
 
 
-def number_words(splits, device):
+def number_words(splits, device, count=None):
     """Each split's sentences as padded rows, and the size of the first split's vocabulary.
 
-    0 is padding, and 1 a word that the first split has less than twice.
+    0 is padding, and 1 a word that the first split, or its first `count` sentences, have less
+    than twice.
     """
-    counts = Counter(word for sentence in splits[0] for word in sentence)
+    counts = Counter(word for sentence in splits[0][:count] for word in sentence)
     index = {word: i for i, word in enumerate((w for w in counts if counts[w] > 1), start=2)}
 
     def table(sentences):
@@ -99,25 +102,32 @@ def _run(train, args, run):
 
 
 def compare(train, args, rows, columns):
-    """Choose each row's weight on the first seed's validation score, and print the test scores.
+    """Choose each row's weight on the tuning seed's validation score, and print the test scores.
 
     ``train(args, row, weight, seed)`` returns a validation score and the test scores. The first row
-    is the baseline, which has no weight. Rows of one seed share their start and their batches.
+    is the baseline, which has no weight. Rows of one seed share their start and their batches, so
+    the gain in the last column is taken seed by seed.
     """
     grid = {row: args.weights if i else [0] for i, row in enumerate(rows)}
-    results = run_all(train, args, [(row, w, SEEDS[0]) for row in rows for w in grid[row]])
+    results = run_all(train, args, [(row, w, TUNING_SEED) for row in rows for w in grid[row]])
     best = {}
     for row in rows:
-        scores = {w: results[row, w, SEEDS[0]][0] for w in grid[row]}
+        scores = {w: results[row, w, TUNING_SEED][0] for w in grid[row]}
         best[row] = max(scores, key=scores.get)
         print(f"  validation, {row}:", ", ".join(f"{s:.1f} at {w:g}" for w, s in scores.items()))
-    results |= run_all(train, args, [(row, best[row], s) for row in rows for s in SEEDS[1:]])
-    print(f"{'test':16}{'weight':>7}", *(f"{name:>13}" for name in columns), " each seed")
-    for row in rows:
-        scores = np.array([results[row, best[row], seed][1] for seed in SEEDS])
-        print(f"{row:16}{best[row]:7g}", *map(spread, scores.T), "", scores[:, -1].round(1))
+    results = run_all(train, args, [(row, best[row], s) for row in rows for s in seeds(args)])
+    tests = {row: np.array([results[row, best[row], s][1] for s in seeds(args)]) for row in rows}
+    baseline = next(iter(tests.values()))
+    print(f"{'test':16}{'weight':>7}", *(f"{name:>13}" for name in (*columns, "gain")))
+    for row, scores in tests.items():
+        gains = (scores - baseline)[:, -1]
+        print(f"{row:16}{best[row]:7g}", *map(with_error, (*scores.T, gains)))
 
 
-def spread(scores):
-    """The mean and the sample standard deviation."""
-    return f"{np.mean(scores):.1f} ± {np.std(scores, ddof=1):.1f}".rjust(13)
+def seeds(args):
+    return range(TUNING_SEED + 1, TUNING_SEED + 1 + args.seeds)
+
+
+def with_error(scores):
+    """The mean and its standard error."""
+    return f"{np.mean(scores):.1f} ± {sem(scores):.1f}".rjust(13)

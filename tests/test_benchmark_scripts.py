@@ -32,11 +32,11 @@ def data(tmp_path, rng):
 
 def test_retrieval_learns_from_region_features(data, torch_in_children):
     options = ["--jobs=1", "--steps=20", "--width=16", "--rate=0.03", "--weights=0.1"]
-    command = [sys.executable, FOLDER / "retrieval.py", data, *options]
+    command = [sys.executable, FOLDER / "retrieval.py", data, "--seeds=2", *options]
     run = subprocess.run(command, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     rows = [line.split("±") for line in run.stdout.splitlines() if "±" in line]
-    rsums = {cells[0][:16].strip(): float(cells[-2].split()[-1]) for cells in rows}
+    rsums = {cells[0][:16].strip(): float(cells[-3].split()[-1]) for cells in rows}
     assert list(rsums) == ["SCAN", "+WD", "+GWD", "+GOT shared", "+GOT separate"]
     assert min(rsums.values()) > 300  # chance is about 150
 
