@@ -194,6 +194,5 @@ def _cross_cost(
 
 
 def _distortion(graphs: list[Term], plan: DensePlan) -> float:
-    first, second = (graph.cost.toarray() for graph in graphs)
-    objective = Quadratic(first, second, 1.0, np.zeros(plan.shape))
-    return objective.distortion(plan.matrix, objective.gradient(plan))
+    objective = Quadratic(graphs[0].cost, graphs[1].cost, 1.0, DenseCost(np.zeros(plan.shape)))
+    return objective.distortion(plan.matrix, plan.inner(objective.gradient(plan)) / 2)

@@ -77,7 +77,7 @@ def solve_guided(task: Task, guide: Guide, options: Options, output: Output = ON
     elif model.name == "gw":
         costs = [Term.of("G", guide.G, 1 - model.alpha)]
         sides: Any = task.source, task.target
-        factored = has_factored_structures(sides, model, options, task.mask is not None)
+        factored = has_factored_structures(sides, options)
         for name, side in zip(("C1", "C2"), sides, strict=True):
             C = (
                 side.factored_structure(options.passes)

@@ -1,13 +1,11 @@
 """From a model's constraints to its outcome."""
 
 from ..base._backends import Array
-from ..costs._factored import FactoredCost
 from ..problem._model import Model
 from ..problem._options import Options
 from ..problem._problem import Problem
 from ._balanced import Balanced
 from ._constraints import Constraints
-from ._factored_quadratic import minimise_factored_quadratic
 from ._linear import minimise_linear
 from ._outcome import Outcome
 from ._partial import Partial
@@ -21,8 +19,6 @@ def minimise(constraints: Constraints, options: Options, G0: Array = None) -> Ou
     options = choose_method(options, constraints.balanced, quadratic)
     if not options.lazy:
         require_room_for_method(constraints.problem, options)
-    if quadratic and isinstance(constraints.problem.structures[0].cost, FactoredCost):
-        return minimise_factored_quadratic(constraints, options)
     if quadratic:
         return minimise_quadratic(constraints, options, G0)
     return minimise_linear(constraints, options)

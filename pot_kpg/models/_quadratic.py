@@ -3,20 +3,23 @@
 import itertools
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from ..base._backends import Array
-from ..base._devices import inner
 from ..base._indices import submatrix
-from ..costs._dense import DenseCost, whole_cost
+from ..costs._cost import Cost
+from ..costs._dense import DenseCost
+from ..plans._lazy import LazyPlan
 from ..plans._matrix import DensePlan, MatrixPlan, SparsePlan, plan_of
 from ..problem._options import Options
 from ..solvers._linear import solve_linear
 from ..solvers._solution import Solution
 from ..solvers.pot._gromov import conditional_gradient_by_pot, fused_gromov_by_pot
 from ..solvers.quadratic._descent import MAX_STEPS, Couplings, Descent
+from ..solvers.quadratic._moments import FactoredQuadratic, MomentDescent
 from ..solvers.quadratic._objective import Quadratic
 from ._constraints import Constraints
 from ._linear import solve_pinned
@@ -29,34 +32,49 @@ _ENTROPIC_POT_STEPS = 1000  # POT's own limit; each step is a Sinkhorn run from 
 
 def minimise_quadratic(constraints: Constraints, options: Options, G0: Array = None) -> Outcome:
     """Descend from each start, and keep the lowest stationary point."""
-    problem, device = constraints.problem, options.device
-    C1, C2 = (term.cost.on(device).toarray() for term in problem.structures)
-    alpha = problem.structures[0].weight
-    objective = Quadratic(C1, C2, alpha, problem.linear_cost(device).toarray())
-    couplings = Couplings(partial(solve_pinned, constraints), constraints.entropy)
+    problem, pairs = constraints.problem, constraints.problem.keypoints
+    (C1, C2), linear = problem.structures, problem.linear_cost(options.device)
+    form: Any = FactoredQuadratic if options.lazy else Quadratic
+    objective = form(C1.cost, C2.cost, C1.weight, linear)
 
-    def descend(start: MatrixPlan, gradient: np.ndarray) -> tuple[Solution, Descent]:
-        descent = Descent(objective, couplings, start, gradient, options)
+    def solve(cost: Cost, options: Options) -> Solution:
+        found = solve_pinned(constraints, cost, options)
+        if options.lazy and not options.reg:
+            return replace(found, plan=SparsePlan(LazyPlan.of(found.plan).sparse()))
+        return found
+
+    def run(descent: Descent) -> tuple[Solution, Descent]:
         if options.method == "pot":
-            return descent.judge(*_by_pot(constraints, objective, start, options)), descent
+            return descent.judge(*_by_pot(constraints, objective, descent.plan, options)), descent
         return descent.run(), descent
 
-    runs = itertools.starmap(descend, starts(constraints, objective, options, G0))
-    found, best = min(runs, key=lambda run: run[1].loss[-1])
-    plan, pairs = found.plan.toarray(), problem.keypoints
-    if not options.reg:
-        i, j = np.nonzero(plan)
-        plan[i, j] *= plan[i, j] > _DUST * np.minimum(problem.a[i], problem.b[j])
-    whole = plan_of(plan).pinned_to(pairs.i, pairs.j, pairs.mass)  # mixing plans rounds their mass
-    return Outcome(
+    kind = MomentDescent if options.lazy and options.reg else Descent
+    begin = partial(kind, objective, Couplings(solve, constraints.entropy), options)
+    descents = itertools.starmap(begin, starts(constraints, objective, solve, options, G0))
+    found, best = min(map(run, descents), key=lambda run: run[1].loss[-1])
+    outcome = partial(
+        Outcome,
         constraints,
         options,
-        replace(found, plan=whole, err=violation(constraints, plan)),
-        gradient=whole_cost(best.gradient + objective.linear),
-        linear=inner(plan, objective.linear),
-        quadratic=objective.distortion(plan, best.gradient),
-        structure_gradients=partial(objective.structure_gradients, plan),
+        gradient=best.gradient + linear,
+        linear=best.linear,
         history={"loss": best.loss, "gap": best.gap},
+    )
+    if options.lazy:
+        if not options.reg:
+            moving = pairs.mass > 0  # mixing plans rounds their mass
+            found.plan.matrix[pairs.i[moving], pairs.j[moving]] = pairs.mass[moving]
+        found = replace(found, plan=LazyPlan.of(found.plan))
+        return outcome(found, quadratic=max(best.quadratic, 0.0))
+    plan = found.plan.toarray()
+    if not options.reg:
+        i, j = found.plan.matrix.nonzero()
+        plan[i, j] *= plan[i, j] > _DUST * np.minimum(problem.a[i], problem.b[j])
+    whole = plan_of(plan).pinned_to(pairs.i, pairs.j, pairs.mass)
+    return outcome(
+        replace(found, plan=whole, err=violation(constraints, plan)),
+        quadratic=objective.distortion(plan, best.quadratic),
+        structure_gradients=partial(objective.structure_gradients, plan),
     )
 
 
@@ -72,7 +90,7 @@ def _by_pot(
     if not block.size:
         return start, 0
     pinned = pinning.whole_plan(SparsePlan(scipy.sparse.csr_array(block.shape)))
-    linear = DenseCost(objective.linear + objective.gradient(pinned))
+    linear = objective.linear + objective.gradient(pinned)
     root = np.sqrt(objective.alpha * mass)  # gives the block unit mass, and its GW a weight of 1
     C1, C2 = (
         root * submatrix(objective.C1, rows, rows),
@@ -85,7 +103,7 @@ def _by_pot(
         block, steps = fused_gromov_by_pot(C1, C2, cost, constraints.sides, block, options)
     else:
         cost, exact = pinning.block(linear.toarray()), options.inner(start=None)
-        quadratic = Quadratic(C1, C2, 1.0, cost)
+        quadratic = Quadratic(DenseCost(C1), DenseCost(C2), 1.0, DenseCost(cost))
 
         def solve(gradient: np.ndarray) -> np.ndarray:
             masked = DenseCost(np.where(pinning.allowed(), gradient, np.inf))
@@ -94,6 +112,6 @@ def _by_pot(
             ).plan.toarray()
 
         block, steps = conditional_gradient_by_pot(
-            lambda plan: quadratic.gradient(DensePlan(plan)), cost, solve, block, options
+            lambda plan: quadratic.gradient(DensePlan(plan)).toarray(), cost, solve, block, options
         )
     return pinning.whole_plan(DensePlan(mass * block)), steps

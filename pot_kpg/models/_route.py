@@ -31,7 +31,7 @@ _LANDMARK_ACCURACY = 1e-4  # of G, far below the error that the cells make
 _GUIDE_ACCURACIES = 1e-12, 1e-5  # of any other factored G: a finer one has more columns
 _LAZY_POINT_BYTES = 5500  # of the samples, shortlists and vectors that a lazy solver holds
 _LANDMARK_POINT_BYTES = 400
-_FACTORS_FROM = 600  # points a side; fewer gain little from factors, and have their ties broken
+_FACTORS_FROM = 600  # points a side; fewer gain little from factors
 _GRADIENT_COPIES, _MOMENT_COPIES = 4, 12  # that lazy Gromov-Wasserstein holds at a time
 _GPU_BLOCK_BYTES = 32  # of an entry of a block, with the copies that draw a sample from it
 # Copies of the cost that a method needs beyond the accelerated solver's. They are POT's own.
@@ -123,17 +123,13 @@ def _with_accuracy(options: Options, shape: tuple[int, int]) -> Options:
     return replace(options, guide_accuracy=float(accuracy))
 
 
-def has_factored_structures(
-    sides: tuple[Any, Any], model: Model, options: Options, masked: bool
-) -> bool:
-    """Whether GW runs on factors. A dense problem gains from them where it takes the same steps."""
-    if options.lazy:
-        return True
+def has_factored_structures(sides: tuple[Any, Any], options: Options) -> bool:
+    """Whether GW gets its structures as factors, from which a dense problem gains too."""
     thin = all(
         side.squared and not side.traced and len(side) >= max(_FACTORS_FROM, 2 * side.rows.shape[1])
         for side in sides
     )
-    return thin and options.method == "emd" and model.balanced and not masked
+    return options.lazy or (thin and options.device == HOST)
 
 
 def lazy_if_large(

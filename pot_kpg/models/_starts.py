@@ -1,6 +1,6 @@
 """Feasible plans for a Gromov-Wasserstein descent to start from."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,11 @@ from ..base._devices import HOST, Device, device_of, is_torch
 from ..base._sparse import is_sparse
 from ..costs._cost import Cost
 from ..costs._dense import whole_cost
-from ..plans._matrix import MatrixPlan, SparsePlan, plan_of
+from ..plans._lazy import LazyPlan
+from ..plans._matrix import DensePlan, MatrixPlan, SparsePlan, plan_of
+from ..plans._plan import Plan
 from ..problem._options import Options
-from ..solvers.quadratic._objective import Quadratic
+from ..solvers._solution import Solution
 from ._constraints import Constraints
 from ._linear import solve_pinned
 
@@ -22,40 +24,31 @@ _NEARLY_FEASIBLE = 1e-5  # the share of its mass by which a caller's start may m
 
 
 def starts(
-    constraints: Constraints, objective: Quadratic, options: Options, G0: Array
-) -> Iterator[tuple[MatrixPlan, np.ndarray]]:
-    """Each with the quadratic term's gradient there.
+    constraints: Constraints,
+    objective: Any,
+    solve: Callable[[Cost, Options], Solution],
+    options: Options,
+    G0: Array,
+) -> Iterator[tuple[Plan, Cost | None]]:
+    """Each with the quadratic term's gradient there, if that is known.
 
     Without G0: the independent coupling, and the KPG-RL plan where keypoints make G a guide.
     """
     if G0 is not None:
-        plan = _read_start(constraints, G0, objective.device)
-        yield plan, objective.gradient(plan)
+        yield _read_start(constraints, G0, options.device), None
         return
     problem, options = constraints.problem, options.inner(start=None)
-    plan, gradient = _independent_coupling(constraints, objective)
-    if problem.forbidden is not None:  # it uses forbidden pairs, so take the first step in full
-        plan = solve_pinned(constraints, whole_cost(gradient + objective.linear), options).plan
-        gradient = objective.gradient(plan)
-    yield plan, gradient
-    del gradient  # before the next descent takes its room
-    guide = problem.costs[0].cost.on(objective.device)
-    if starts_from_guide(constraints, guide):
-        plan = solve_pinned(constraints, guide, options).plan
-        yield plan, objective.gradient(plan)
-
-
-def starts_from_guide(constraints: Constraints, guide: Cost) -> bool:
-    return bool(len(constraints.problem.keypoints.i) and np.ptp(guide.finite_range()))
-
-
-def independent_marginals(constraints: Constraints) -> tuple[np.ndarray, np.ndarray]:
-    """Their outer product is the independent coupling, without the pinned mass."""
-    pinning = constraints.pinning
-    p, q = (np.zeros(len(weights)) for weights in pinning.weights)
-    p[pinning.active[0]] = constraints.mass * constraints.sides[0].evenly_spread()
-    q[pinning.active[1]] = constraints.sides[1].evenly_spread()
-    return p, q
+    start = _independent_coupling(constraints, objective, options.lazy)
+    # It uses the forbidden pairs, and is no sparse plan. Then the first step is taken in full.
+    if problem.forbidden is not None or (options.lazy and not options.reg):
+        gradient = start[1] or objective.gradient(start[0])
+        start = solve(gradient + objective.linear, options).plan, None
+        del gradient
+    yield start
+    del start  # before the next descent takes its room
+    guide = problem.costs[0].cost.on(options.device)
+    if len(problem.keypoints.i) and np.ptp(guide.finite_range()):
+        yield solve(guide, options).plan, None
 
 
 def violation(constraints: Constraints, plan: Array) -> float:
@@ -76,12 +69,19 @@ def _allowed_block(constraints: Constraints, plan: Array) -> MatrixPlan:
 
 
 def _independent_coupling(
-    constraints: Constraints, objective: Quadratic
-) -> tuple[MatrixPlan, np.ndarray]:
-    (p, q), pairs = independent_marginals(constraints), constraints.problem.keypoints
+    constraints: Constraints, objective: Any, lazy: bool
+) -> tuple[Plan, Cost | None]:
+    pinning, pairs = constraints.pinning, constraints.problem.keypoints
+    p, q = (np.zeros(len(weights)) for weights in pinning.weights)
+    p[pinning.active[0]] = constraints.mass * constraints.sides[0].evenly_spread()
+    q[pinning.active[1]] = constraints.sides[1].evenly_spread()
+    if lazy:
+        cell = LazyPlan.of(DensePlan(np.full((1, 1), p.sum() * q.sum())))
+        shares = (scipy.sparse.csr_array(side[:, None] / (side.sum() or 1)) for side in (p, q))
+        return cell.shared_out(*shares).pinned_to(pairs.i, pairs.j, pairs.mass), None
     pinned = scipy.sparse.csr_array((pairs.mass, (pairs.i, pairs.j)), (len(p), len(q)))
     put = objective.device.put
-    plan: Any = plan_of(put(p)[:, None] * put(q)).pinned_to(pairs.i, pairs.j, pairs.mass)
+    plan = plan_of(put(p)[:, None] * put(q)).pinned_to(pairs.i, pairs.j, pairs.mass)
     return plan, objective.gradient(SparsePlan(pinned).on(objective.device), (p, q))
 
 

@@ -1,7 +1,8 @@
 """Descent on a Gromov-Wasserstein objective, given a solver for its linear problem.
 
 The exact form is Frank-Wolfe (A-17 to A-20) with the exact line search of ``ot.gromov``. Unlike
-POT's own loop it keeps vertices sparse, warm-starts each linear solve, and stops on the gap.
+POT's own loop it keeps vertices sparse, warm-starts each linear solve, and stops on the gap. It
+sees the gradient as a `Cost`, so the same steps serve whole matrices and factors.
 """
 
 import math
@@ -11,17 +12,17 @@ from typing import Any
 
 import numpy as np
 import scipy.optimize
+import scipy.sparse
 
 from ...base._devices import inner, namespace
 from ...costs._cost import Cost
-from ...costs._dense import DenseCost, whole_cost
-from ...plans._matrix import DensePlan, MatrixPlan, plan_of
+from ...costs._dense import DenseCost
+from ...plans._matrix import SparsePlan, plan_of
 from ...plans._plan import Plan
 from ...problem._options import Options
 from .._solution import Solution
 from ..pot._gromov import line_search
 from ._hull import Hull
-from ._objective import Quadratic
 
 MAX_STEPS = 10_000
 _MAX_SHORT_STEPS = 100  # that stop short of their vertex, before the hull takes over
@@ -38,28 +39,29 @@ class Couplings:
 
 
 class Descent:
-    """The run from one feasible plan.
+    """The run from one feasible plan, on a `Quadratic` or a `FactoredQuadratic`.
 
-    `gradient` is that of the quadratic term at `plan`. `loss` is the minimised objective at the
-    start and after each step. `gap` is what the linearised objective can still gain at `plan`: 0 at
-    a stationary point.
+    `gradient` is that of the quadratic term at `plan`, and `quadratic` and `linear` are the two
+    terms there. `loss` is the minimised objective at the start and after each step. `gap` is what
+    the linearised objective can still gain at `plan`: 0 at a stationary point.
     """
+
+    plan: Any
+    gradient: Cost
 
     def __init__(
         self,
-        objective: Quadratic,
+        objective: Any,
         couplings: Couplings,
-        plan: MatrixPlan,
-        gradient: np.ndarray,
         options: Options,
+        plan: Plan,
+        gradient: Cost | None = None,
     ) -> None:
         self._objective, self._couplings, self._options = objective, couplings, options
-        self._inner = options.inner(tol=options.tol / 100)
-        self._limit = options.max_iter or MAX_STEPS
-        self.plan, self.gradient = plan, gradient
+        self._inner = options.inner() if options.lazy else options.inner(tol=options.tol / 100)
         self.loss: list[float] = []
         self.gap, self._stationary = np.inf, False
-        self._record(self._value())
+        self._move_to(plan, gradient)
 
     def run(self) -> Solution:
         """Descend to a stationary point. The potentials are those of the linear problem there."""
@@ -70,7 +72,7 @@ class Descent:
             self._hull_steps()
         return self._solution(len(self.loss) - 1)
 
-    def judge(self, plan: MatrixPlan, steps: int) -> Solution:
+    def judge(self, plan: Plan, steps: int) -> Solution:
         """End at the plan that another solver has reached, with the same test of its gap."""
         self._move_to(plan)
         self._aim()
@@ -78,99 +80,101 @@ class Descent:
 
     def _solution(self, steps: int) -> Solution:
         converged = self._stationary and self._target.converged
-        if self._options.reg:  # then the gap is reg times the KL divergence from the target
+        if self._options.reg and not self._options.lazy:  # reg times the KL from the target
             plan, target = self.plan.toarray(), self._target.plan.toarray()
             self.gap = self._options.reg * max(inner(plan, _log(plan) - _log(target)), 0.0)
         return replace(self._target, plan=self.plan, niter=steps, converged=converged)
 
     @property
     def _exhausted(self) -> bool:
-        return len(self.loss) > self._limit
+        return len(self.loss) > (self._options.max_iter or MAX_STEPS)
 
-    def _value(self) -> float:
-        reg = self._options.reg
-        entropy = reg * self._couplings.entropy(self.plan) if reg else 0.0
-        return self._objective.value(self.plan, self.gradient) + entropy
+    def _move_to(self, plan: Any, gradient: Cost | None = None) -> None:
+        self.plan = plan
+        self.gradient = self._objective.gradient(plan) if gradient is None else gradient
+        self._record(plan.inner(self.gradient) / 2, plan.inner(self._objective.linear))
 
-    def _record(self, value: float) -> None:
+    def _record(self, quadratic: float, linear: float) -> None:
+        self.quadratic, self.linear, reg = quadratic, linear, self._options.reg
+        value = quadratic + linear + (reg * self._couplings.entropy(self.plan) if reg else 0.0)
         self._options.report(f"step {len(self.loss):5d}  objective {value:.9e}")
         self.loss.append(float(value))
 
-    def _move_to(self, plan: MatrixPlan) -> None:
-        self.plan, self.gradient = plan, self._objective.gradient(plan)
-        self._record(self._value())
-
-    def _aim(self) -> MatrixPlan:
-        """Solve the linear problem at the current plan, measure the gap, and give the step."""
-        gradient = self.gradient + self._objective.linear
-        self._target = self._couplings.solve(whole_cost(self._untied(gradient)), self._inner)
+    def _solve(self, cost: Cost) -> None:
+        self._target = self._couplings.solve(cost, self._inner)
         self._inner = replace(self._inner, start=(self._target.u, self._target.v))
-        step, tol = self._target.plan - self.plan, self._options.tol
+
+    def _aim(self) -> Any:
+        """Solve the linear problem at the current plan, measure the gap, and give the step."""
+        cost, tol = self.gradient + self._objective.linear, self._options.tol
         if self._options.reg:
+            self._solve(cost)
+            step = self._target.plan - self.plan
             self._stationary = float(abs(step.matrix).sum()) <= tol * self.plan.sum()
-        else:
-            scale = self._objective.scale(self.plan)
-            self.gap = max(0.0, -step.inner(DenseCost(gradient)))
-            self._enough = negligible_gain(tol, scale, self.loss[-1])
-            self._stationary = self.gap <= self._enough
+            return step
+        scale = self._objective.scale(self.plan, self.linear)
+        self._solve(self._untied(cost, scale))
+        step = self._target.plan - self.plan
+        self.gap = max(0.0, -step.inner(cost))
+        self._enough = tol * scale + _ROUNDING * (scale + abs(self.loss[-1]))
+        self._stationary = self.gap <= self._enough
         return step
 
-    def _untied(self, gradient: np.ndarray) -> np.ndarray:
+    def _untied(self, cost: Cost, scale: float) -> Cost:
         """Fixed noise far below the tolerance, so that rounding does not pick among tied vertices.
 
         They lead to different stationary points, and the value would jump with the last digit.
         """
-        if self._options.reg or gradient.size > _TIES_UP_TO:
-            return gradient
-        typical = self._objective.scale(self.plan) / (self.plan.sum() or 1)
-        size = min(self._inner.tol, 1e-11) * typical
-        return gradient + size * np.random.default_rng(0).random(gradient.shape)
+        if self._options.lazy or math.prod(cost.shape) > _TIES_UP_TO:
+            return cost
+        size = min(self._inner.tol, 1e-11) * scale / (self.plan.sum() or 1)
+        return cost + DenseCost(size * np.random.default_rng(0).random(cost.shape))
 
     def _frank_wolfe_steps(self) -> None:
-        objective, short_steps = self._objective, 0
+        """Sums of factors would grow with each step, so a lazy gradient is always found anew."""
+        objective, whole = self._objective, not self._options.lazy
+        short_steps_left = _MAX_SHORT_STEPS * whole
         while True:
             step, vertex, before = self._aim(), self._target.plan, self.loss[-1]
             if not step.matrix.max() > 0:
                 return
             # From a vertex, few rows change. From inside, the vertex is the sparser of the two.
-            if step.matrix.size < math.prod(step.shape):
-                there = objective.gradient(step)
-                there += self.gradient
+            if whole and step.matrix.size < math.prod(step.shape):
+                there = objective.gradient(step) + self.gradient
             else:
                 there = objective.gradient(vertex)
-            masses, *costs = step.stored(*map(DenseCost, (self.gradient, there, objective.linear)))
+            masses, *costs = step.stored(self.gradient, there, objective.linear)
             length, value = line_search(masses, before, *costs)
-            short_steps += length < 1
+            short_steps_left -= length < 1
             # At a saddle the gap is 0, and yet the step can gain.
             done = self._stationary and before - value <= self._enough
-            if done or value >= before or self._exhausted or short_steps > _MAX_SHORT_STEPS:
+            if done or value >= before or self._exhausted or short_steps_left < 0:
                 return
             if length < 1:
                 vertex = self.plan.moved(length, step)
-                there = self.gradient + length * (there - self.gradient)
-            self.plan, self.gradient = vertex, there
+                there = there.affine(length) + self.gradient.affine(1 - length)
             del step, masses, costs  # before the next linear problem takes its room
-            self._record(min(self._value(), before))  # a running sum keeps the start's rounding
+            self._move_to(vertex, there)
+            self.loss[-1] = min(self.loss[-2:])  # a running sum keeps the start's rounding
 
     def _hull_steps(self) -> None:
         if self._stationary or self._exhausted:
             return
-        member, products, linear = self._for_hull(self.plan.toarray(), [])
+        member, products, linear = self._for_hull(self.plan, [])
         hull = Hull(member, products[0], linear)
         while not (self._stationary or self._exhausted):
-            hull.extend(*self._for_hull(self._target.plan.toarray(), hull.members))
-            places, masses = zip(*hull.members, strict=True)
+            hull.extend(*self._for_hull(self._target.plan, hull.members))
+            i, j, masses = zip(*hull.members, strict=True)
             shares = np.repeat(hull.weights, list(map(len, masses))) * np.concatenate(masses)
-            mixed = np.bincount(np.concatenate(places), shares, self.gradient.size)
-            self._move_to(DensePlan(mixed.reshape(self.gradient.shape)))
+            places = np.concatenate(i), np.concatenate(j)
+            self._move_to(SparsePlan(scipy.sparse.csr_array((shares, places), self.plan.shape)))
             self._aim()
 
-    def _for_hull(self, plan: np.ndarray, others: list[Any]) -> tuple[Any, np.ndarray, float]:
-        """A plan as its flat indices and masses, with the numbers that `Hull` needs of it."""
-        member = np.flatnonzero(plan), plan[plan != 0]
-        gradient = self._objective.gradient(DensePlan(plan)).ravel()
-        products = [gradient[places] @ masses for places, masses in (*others, member)]
-        return member, np.array(products), inner(plan, self._objective.linear)
+    def _for_hull(self, plan: Any, others: list[Any]) -> tuple[Any, np.ndarray, float]:
+        """A plan as its rows, columns and masses, with the numbers that `Hull` needs of it."""
+        member, gradient = scipy.sparse.find(plan.matrix), self._objective.gradient(plan)
+        products = [gradient.entries(i, j) @ masses for i, j, masses in (*others, member)]
+        return member, np.array(products), plan.inner(self._objective.linear)
 
     def _entropic_steps(self) -> None:
         """The iteration of POT's entropic GW, with the step cut short where it would overshoot."""
@@ -180,18 +184,11 @@ class Descent:
                 return
             plan, target = self.plan.toarray(), self._target.plan.toarray()
             change = self._objective.gradient(step)
-            length = _entropic_step(
-                plan, target, step.inner(whole_cost(change)) / self._options.reg
-            )
-            self.plan = plan_of((1 - length) * plan + length * target)
-            self.gradient += length * change
-            del step, plan, target, change
-            self._record(self._value())
-
-
-def negligible_gain(tol: float, scale: float, value: float) -> float:
-    """For an objective whose terms have the size `scale`."""
-    return tol * scale + _ROUNDING * (scale + abs(value))
+            length = _entropic_step(plan, target, step.inner(change) / self._options.reg)
+            del step
+            mixed = plan_of((1 - length) * plan + length * target)
+            self._move_to(mixed, self.gradient + change.affine(length))
+            del plan, target, change
 
 
 def _entropic_step(plan: np.ndarray, target: np.ndarray, curvature: float) -> float:

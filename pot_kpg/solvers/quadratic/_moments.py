@@ -5,15 +5,16 @@ depends on a plan only through a few sums, and its gradient is a product of two 
 (Scetbon, Peyré and Cuturi, 2022).
 """
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...base._indices import slices
+from ...costs._cost import Cost
 from ...costs._factored import FactoredCost
 from ...geometry._distances import distance_core
 from ...plans._plan import Plan
+from ._descent import Descent
 
 _AT_ONCE = 1024  # rows of a factor, whose copies stay in the cache
 
@@ -27,19 +28,15 @@ class Moments(NamedTuple):
     target_squares: np.ndarray  # C2 ** 2 @ received
     cross: np.ndarray  # C1.left.T @ P @ C2.left
 
-    def __sub__(self, other: "Moments") -> "Moments":
-        return mixture([1, -1], [self, other])
-
-
-def mixture(weights: Any, moments: Sequence[Moments]) -> Moments:
-    return Moments(*(np.tensordot(weights, parts, 1) for parts in zip(*moments, strict=True)))
+    def plus(self, factor: float, other: "Moments") -> "Moments":
+        return Moments(*(x + factor * y for x, y in zip(self, other, strict=True)))
 
 
 class FactoredQuadratic:
-    """``alpha * GW(P)``, for structures that `distance_factors` has made."""
+    """``alpha * GW(P) + <P, linear>``, for structures that `distance_factors` has made."""
 
-    def __init__(self, C1: FactoredCost, C2: FactoredCost, alpha: float) -> None:
-        self._sides, self._alpha = (C1, C2), alpha
+    def __init__(self, C1: Any, C2: Any, alpha: float, linear: Cost) -> None:
+        self._sides, self._alpha, self.linear = (C1, C2), alpha, linear
         self._cores = [distance_core(C.left.shape[1]) for C in self._sides]
         self._known: list[tuple[np.ndarray, np.ndarray] | None] = [None, None]
 
@@ -51,7 +48,10 @@ class FactoredQuadratic:
             sent, received, self._squared_times(0, sent), self._squared_times(1, received), cross
         )
 
-    def gradient(self, at: Moments) -> FactoredCost:
+    def gradient(self, plan: Plan) -> FactoredCost:
+        return self.gradient_at(self.moments(plan))
+
+    def gradient_at(self, at: Moments) -> FactoredCost:
         (Zs, Zt), middle = (C.left for C in self._sides), -4 * self._alpha * self._middle(at)
         # The last column of each side holds ones, which carry the terms of the other side alone.
         source, target = 2 * self._alpha * at.source_squares, 2 * self._alpha * at.target_squares
@@ -66,14 +66,16 @@ class FactoredQuadratic:
     def product(self, first: Moments, second: Moments) -> float:
         """The inner product of one plan with the gradient at another."""
         cross = np.vdot(first.cross, self._middle(second))
-        return 2 * self._alpha * _squares(first, second) - 4 * self._alpha * float(cross)
+        squares = first.sent @ second.source_squares + first.received @ second.target_squares
+        return self._alpha * float(2 * squares - 4 * cross)
 
-    def scale(self, at: Moments) -> float:
+    def scale(self, plan: Plan, linear: float) -> float:
         """The size of the objective's terms, with the distances taken about their common mean."""
-        sides = zip(self._sides, (at.sent, at.received), strict=True)
-        total = sum((masses @ C.left) @ (masses @ C.right) for C, masses in sides)
-        centring = total**2 / (2 * at.sent.sum() ** 2 or 1)
-        return self._alpha * max(_squares(at, at) - float(centring), 0.0)
+        squares = total = 0.0
+        for side, (C, masses) in enumerate(zip(self._sides, map(plan.sum, (1, 0)), strict=True)):
+            squares += masses @ self._squared_times(side, masses)
+            total += (masses @ C.left) @ (masses @ C.right)
+        return self._alpha * max(squares - total**2 / (2 * plan.sum() ** 2 or 1), 0) + abs(linear)
 
     def _middle(self, at: Moments) -> np.ndarray:
         """``C1 @ P @ C2`` is this between the two left factors."""
@@ -92,6 +94,47 @@ class FactoredQuadratic:
         return known[1]
 
 
-def _squares(first: Moments, second: Moments) -> float:
-    """The terms of the expanded square that the marginals decide."""
-    return float(first.sent @ second.source_squares + first.received @ second.target_squares)
+class MomentDescent(Descent):
+    """Lazy entropic plans cannot be mixed, so only their moments are.
+
+    The first step is taken in full, and the result is the solution of the last linear problem.
+    """
+
+    def _move_to(self, plan: Any, gradient: Cost | None = None) -> None:
+        self._at = self._objective.moments(plan)
+
+    def _entropic_steps(self) -> None:
+        """Solve the linear problem again and again, until its solution stays.
+
+        The symmetric KL divergence between two solutions bounds their L1 distance by Pinsker's
+        inequality. Their logs differ by a thin matrix, so it takes no pass over the pairs.
+        """
+        reg, product = self._options.reg, self._objective.product
+        here, length = self._respond(), 1.0
+        while self._target.converged and not (self._stationary or self._exhausted):
+            (u, v), before = (self._target.u, self._target.v), here
+            move = here.plus(-1, self._at)
+            self._at = self._at.plus(length, move)
+            del self._target, self.plan  # before the next cost takes its room
+            here = self._respond()
+            change, found = here.plus(-1, before), self._target
+            shifts = change.sent @ (found.u - u) + change.received @ (found.v - v)
+            del found
+            divergence = abs(shifts - length * product(change, move)) / reg
+            full = divergence / length**2  # a step in full would have moved the solution so far
+            self.gap = reg * full / 2
+            self._stationary = full <= self._options.tol**2 * here.sent.sum()
+            # Where the quadratic term curves upwards, a step in full overshoots.
+            curvature = max(product(change, change), 0) / reg
+            length = divergence / (divergence + curvature) if divergence else 1.0
+        self.gradient = self._objective.gradient_at(here)
+
+    def _respond(self) -> Moments:
+        """Solve the linear problem at the mixed moments, and give those of its solution."""
+        objective = self._objective
+        self._solve(cost := objective.linear + objective.gradient_at(self._at))
+        self.plan, found = self._target.plan, self._target
+        here = objective.moments(self.plan)
+        paid = self.plan.total_cost(cost, found.u, found.v, self._options.reg)
+        self._record(objective.product(here, here) / 2, paid - objective.product(here, self._at))
+        return here

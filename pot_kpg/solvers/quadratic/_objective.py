@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ...base._devices import device_of, fetch, inner, namespace
+from ...base._devices import device_of, fetch, namespace
 from ...base._indices import slices, spread
+from ...costs._cost import Cost
 from ...costs._dense import whole_cost
+from ...costs._factored import FactoredCost
 from ...plans._matrix import MatrixPlan, plan_of
 
 _FACTORISE_FROM = 600  # points, below which finding the rank costs more than it saves
@@ -21,20 +23,22 @@ class Quadratic:
     Its matrices and the plans are on one device.
     """
 
-    def __init__(self, C1: Any, C2: Any, alpha: float, linear: Any) -> None:
-        self.device = device_of(linear)
-        C1, C2, linear = (self.device.put(matrix, np.float64) for matrix in (C1, C2, linear))
-        self.alpha, self.linear, self._lowest = alpha, linear, float(linear.min())
+    def __init__(self, C1: Cost, C2: Cost, alpha: float, linear: Cost) -> None:
+        self.device, self.alpha = linear.device, alpha
+        self.linear, self._lowest = linear, float(linear.toarray().min())
+        first, second = (self.device.put(C.on(self.device).toarray(), np.float64) for C in (C1, C2))
         # A common shift leaves GW as it is, and the expanded square then cancels least.
-        centre = (C1.mean() + C2.mean()) / 2
-        self.C1, self.C2 = C1 - centre, C2 - centre
+        centre = (first.mean() + second.mean()) / 2
+        self.C1, self.C2 = first - centre, second - centre
         self._squares = [C * C for C in (self.C1, self.C2)]
-        self._symmetric = all(_is_symmetric(C) for C in (self.C1, self.C2))
-        self._factors = [_factorise(C) if self._symmetric else None for C in (self.C1, self.C2)]
+        if isinstance(C1, FactoredCost) and isinstance(C2, FactoredCost):  # of squared distances
+            shifted = (C.affine(shift=-centre) for C in (C1, C2))
+            self._symmetric, self._factors = True, [(C.left, C.right.T) for C in shifted]
+        else:
+            self._symmetric = all(map(_is_symmetric, (self.C1, self.C2)))
+            self._factors = [_factorise(C, self._symmetric) for C in (self.C1, self.C2)]
 
-    def gradient(
-        self, plan: MatrixPlan, product: tuple[np.ndarray, np.ndarray] | None = None
-    ) -> np.ndarray:
+    def gradient(self, plan: Any, product: tuple[np.ndarray, np.ndarray] | None = None) -> Cost:
         """The gradient of ``alpha * GW`` at the plan, plus the outer `product` if one is given.
 
         It is linear in the plan, and is found as one matrix product of the least inner size.
@@ -55,20 +59,15 @@ class Quadratic:
         left = xp.column_stack([*lefts, source, xp.ones_like(source)])
         left[:, :-2] *= -4 if self._symmetric else -2
         left *= self.alpha
-        return left @ xp.vstack([*rights, xp.ones_like(target), target])
+        return whole_cost(left @ xp.vstack([*rights, xp.ones_like(target), target]))
 
-    def value(self, plan: MatrixPlan, gradient: np.ndarray) -> float:
-        return plan.inner(whole_cost(gradient)) / 2 + plan.inner(whole_cost(self.linear))
-
-    def scale(self, plan: MatrixPlan) -> float:
+    def scale(self, plan: MatrixPlan, linear: float) -> float:
         """The size of the objective's terms, which no shift of the inputs changes."""
-        return self._size(plan) + max(
-            plan.inner(whole_cost(self.linear)) - self._lowest * plan.sum(), 0
-        )
+        return self._size(plan) + max(linear - self._lowest * plan.sum(), 0)
 
-    def distortion(self, plan: np.ndarray, gradient: np.ndarray) -> float:
-        """``alpha * GW(plan)``: never negative, and exactly 0 for an isometry."""
-        value, xp = inner(plan, gradient) / 2, self.device.xp
+    def distortion(self, plan: np.ndarray, value: float) -> float:
+        """``alpha * GW(plan)`` from its rounded value: never negative, and 0 for an isometry."""
+        xp = self.device.xp
         if value > 1e-9 * self._size(plan_of(plan)) or xp.count_nonzero(plan) > 2 * sum(plan.shape):
             return max(value, 0.0)
         i, j = xp.where(plan != 0)
@@ -91,6 +90,8 @@ class Quadratic:
         rows = plan.nonzero_rows()
         first, second = self._factors
         if first and second and len(rows) > min(len(first[1]), len(second[1])):
+            if len(first[1]) < len(second[1]):
+                return first[0], ((plan.T @ first[1].T).T @ second[0]) @ second[1]
             return first[0] @ (first[1] @ (plan @ second[0])), second[1]
         return (A, plan @ B) if len(rows) == len(A) else (A[:, rows], plan.matrix[rows] @ B)
 
@@ -110,9 +111,9 @@ def _is_symmetric(C: np.ndarray) -> bool:
     return all(abs(strip).max() <= noise for strip in strips)
 
 
-def _factorise(C: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+def _factorise(C: np.ndarray, symmetric: bool) -> Any:
     """``C = Q @ B`` to rounding, if C is large and of low rank, as squared distances often are."""
-    if len(C) < _FACTORISE_FROM:
+    if len(C) < _FACTORISE_FROM or not symmetric:
         return None
     seen = spread(len(C), min(len(C) // 8, 400))
     linalg, put = namespace(C).linalg, device_of(C).put
