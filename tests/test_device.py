@@ -140,7 +140,7 @@ def test_the_iterations_run_in_float32_where_the_tolerance_allows(tol, widths, m
     seen, sums = set(), _stored.DenseKernel._sums
 
     def recorded(kernel, *args):
-        seen.add(kernel._matrix.itemsize)
+        seen.add((kernel._matrix if kernel._single is None else kernel._single).itemsize)
         return sums(kernel, *args)
 
     monkeypatch.setattr(_stored.DenseKernel, "_sums", recorded)

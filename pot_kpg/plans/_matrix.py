@@ -74,6 +74,12 @@ class MatrixPlan(Plan):
 
 
 class DensePlan(MatrixPlan):
+    def sum(self, axis: int | None = None) -> Any:
+        if axis is None or self.matrix.dtype != np.float64:
+            return self.matrix.sum(axis)
+        ones = np.ones(self.shape[axis])  # BLAS is twice as fast as a reduction
+        return self.matrix @ ones if axis else ones @ self.matrix
+
     def embedded(
         self, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]
     ) -> "DensePlan":

@@ -105,6 +105,10 @@ class Kernel(ABC):
         self._absorb()
         return self.sweep(np.zeros_like(g))
 
+    def refresh(self, sweep: Sweep) -> Sweep:
+        """The same iterate, on a kernel that is stale no more."""
+        return self.rebuild(*self.potentials(sweep), self.reg)
+
     def sweep(self, start: np.ndarray) -> Sweep:
         """The rows respond to the columns' log-scaling `start`, and the columns to the rows."""
         rows, _ = self._respond(0, start)

@@ -150,11 +150,11 @@ class Sinkhorn:
                 newton = Newton(tol)
                 kernel.leave_float32()
             if kernel.is_stale(sweep):
-                if sweep.rounding:  # float32 is often stale, while the iterates are still of use
-                    anderson.rebase(sweep.start)
+                stale, sweep = sweep, kernel.refresh(sweep)
+                if stale.rounding:  # float32 is often stale, while the iterates are still of use
+                    anderson.rebase(stale.start - sweep.start)
                 else:
                     anderson.forget()
-                sweep = kernel.rebuild(*kernel.potentials(sweep), reg)
                 if sweep.err <= tol and self.errors:
                     self.errors[-1] = sweep.err
                     break

@@ -63,10 +63,7 @@ def _matters(response: Response, unsure: Any) -> Any:
 
 
 class DenseKernel(StoredKernel):
-    """On the device of its cost. It is held in float32 until that would hide the error.
-
-    The plan always comes from the cost in float64.
-    """
+    """On the device of its cost. A copy in float32 gives the sums until it would hide the error."""
 
     direct = True
 
@@ -76,7 +73,8 @@ class DenseKernel(StoredKernel):
         self._sides_there = [side.on(self.device) for side in self.sides]
         large = self.device != HOST or math.prod(cost.shape) >= _FLOAT32_FROM
         self._wants_float32 = bool(options.reg) and large
-        self._matrix: Any = None
+        self._matrix: Any = self.device.empty(cost.shape)
+        self._single: Any = None
 
     @property
     def floor(self) -> float:
@@ -91,10 +89,16 @@ class DenseKernel(StoredKernel):
         self._wants_float32 &= sweep.err > _FLOOR_32
         return not self._wants_float32 or np.ptp(sweep.start) > _MAX_RANGE_32
 
+    def refresh(self, sweep: Sweep) -> Sweep:
+        if self._wants_float32 or super().is_stale(sweep):
+            return super().refresh(sweep)
+        self._single, self.rounding = None, 0.0
+        return self.sweep(sweep.start)
+
     def plan(self, sweep: Sweep, final: bool = False) -> MatrixPlan:
-        xp, put, reuse = self.device.xp, self.device.put, final and not self.rounding
-        matrix = self._matrix if reuse else self.device.empty(self.cost.shape)
-        if self.rounding or self.is_stale(sweep) or np.ptp(sweep.start) > -_LOG_SCALING:
+        xp, put = self.device.xp, self.device.put
+        matrix = self._matrix if final else self.device.empty(self.cost.shape)
+        if super().is_stale(sweep) or np.ptp(sweep.start) > -_LOG_SCALING:
             start, scaling = put(sweep.start), put(sweep.rows.scaling)
             for rows in self.device.row_blocks(matrix.shape):
                 exponent = self._exponent(rows, matrix[rows])
@@ -119,24 +123,21 @@ class DenseKernel(StoredKernel):
         return scipy.sparse.csr_array(plan) if sparse else plan
 
     def _absorb(self) -> None:
-        device, xp, (m, n) = self.device, self.device.xp, self.cost.shape
-        single, blocks = self._wants_float32 and not self.misled, device.row_blocks((m, n))
-        if self._matrix is None or single != bool(self.rounding):
-            self._matrix = None  # before the next takes its room
-            self._matrix = device.empty((m, n), np.float32 if single else np.float64)
-        self.rounding, self._base_there = _ROUNDING_32 * single, tuple(map(device.put, self.base))
-        space, tops = device.empty((blocks[0].stop * single, n)), device.empty((m,))
-        for rows in blocks:
-            block = self._matrix[rows]
-            exponent = self._exponent(rows, space[: len(block)] if single else block)
-            tops[rows] = xp.amax(exponent, 1)
-            exponent -= tops[rows, None]
-            if single:
-                block[...] = exponent
-                xp.clip(block, _LOG_ENTRY_32, 0, out=block)
-            else:
-                block[block < _LOG_ENTRY] = -np.inf
+        device, xp, shape = self.device, self.device.xp, self.cost.shape
+        if not self._wants_float32 or self.misled:
+            self._single = None
+        elif self._single is None:
+            self._single = device.empty(shape, np.float32)
+        self.rounding = 0.0 if self._single is None else _ROUNDING_32
+        self._base_there, tops = tuple(map(device.put, self.base)), device.empty(shape[:1])
+        for rows in device.row_blocks(shape):
+            block = self._exponent(rows, self._matrix[rows])
+            tops[rows] = xp.amax(block, 1)
+            block -= tops[rows, None]
+            block[block < _LOG_ENTRY] = -np.inf
             xp.exp(block, out=block)
+            if self.rounding:
+                self._single[rows] = block.clip(min=math.exp(_LOG_ENTRY_32))
         self.offset, self._offset_there = fetch(tops), tops
 
     def _respond(self, side: int, other: Any) -> tuple[Response, Any]:
@@ -152,10 +153,11 @@ class DenseKernel(StoredKernel):
 
     def _sums(self, side: int, factors: Any) -> Any:
         there = self.device.put(factors)
+        matrix = self._matrix if self._single is None else self._single
         if self.rounding:
             lifted = there.clip(min=math.exp(_LOG_SCALING_32)) * math.exp(_LOG_LIFT)
             there = self.device.put(lifted, np.float32)
-        sums = self._matrix @ there if side == 0 else there @ self._matrix
+        sums = matrix @ there if side == 0 else there @ matrix
         if self.rounding:
             sums = self.device.put(sums, np.float64) * math.exp(-_LOG_LIFT)
         return sums if is_torch(factors) else fetch(sums)
