@@ -58,10 +58,16 @@ def class_logits(
         geometry = None
         if source is not None:
             geometry = _class_geometry(source[0].nodes[source[0].node_of], source[1][:, present])
-        refined = _by_transport(target, Y, geometry, known)
+        seeds = Y / Y.sum(0)
+        relation = (
+            target.relate(seeds)
+            if known is not None
+            else standardise(target.diffuse(seeds), evenness=0)
+        )
+        refined = _by_transport(target, Y, relation, geometry, known)
         # Transport favours classes of like size. Where they are far from that, it cuts clusters.
         if known is None:
-            uneven = _by_transport(target, Y, geometry, known, free_sizes=True)
+            uneven = _by_transport(target, Y, relation, geometry, known, free_sizes=True)
             refined = uneven if _sizes_differ(target, Y, refined, uneven) else refined
         plain = _by_diffusion(target, Y, known)
         leaks = [target.leak(_groups(found, Y, known)) for found in (refined, plain)]
@@ -101,19 +107,17 @@ def settled_groups(graph: NeighbourGraph, Y: np.ndarray) -> np.ndarray:
 def _by_transport(
     graph: NeighbourGraph,
     Y: np.ndarray,
+    relation: np.ndarray,
     geometry: np.ndarray | None,
     known: float | None,
     free_sizes: bool = False,
 ) -> np.ndarray:
     """With `free_sizes`, a round expects the class sizes of the last one, and not equal ones."""
-    seeds = Y / Y.sum(0)
-    if known is None:
-        relation, weights = standardise(graph.diffuse(seeds), evenness=0), _WEIGHTS
-    else:
-        relation, weights = graph.relate(seeds), _OPEN_WEIGHTS
+    weights, diffused = _WEIGHTS if known is None else _OPEN_WEIGHTS, 0 * Y
     plan, logits = _assign(relation, Y, known, np.ones(Y.shape[1]) if free_sizes else None)
     for _ in range(_ROUNDS):
-        neighbours = standardise(graph.diffuse(plan - plan.mean(0)), evenness=0.5)
+        diffused = graph.diffuse(plan - plan.mean(0), start=diffused)
+        neighbours = standardise(diffused, evenness=0.5)
         likeness = _discriminant(graph.nodes, plan, centre_rows=known is None)
         scores = np.tensordot(weights, [relation, neighbours, likeness], axes=1)
         if geometry is not None:

@@ -81,11 +81,16 @@ class NeighbourGraph(Stored):
         """From values on the rows to their means on the nodes."""
         return self._pool @ values
 
-    def diffuse(self, values: np.ndarray) -> np.ndarray:
-        """``(D - 0.95 W)⁻¹ values`` on the nodes, for the links W and their sums D."""
-        source = values / self._degrees
-        before, now, weight = 0 * source, source, 2.0
-        for _ in range(_STEPS):
+    def diffuse(self, values: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
+        """``(D - 0.95 W)⁻¹ values`` on the nodes, for the links W and their sums D.
+
+        From a `start`, as in a loop whose values settle, it removes only 98% of that one's error.
+        """
+        source, weight = values / self._degrees, 2.0
+        before, now = (
+            (0 * source, source) if start is None else (start, self._walk @ start + source)
+        )
+        for _ in range(_STEPS if start is None else _STEPS // 3):
             weight = 1 / (1 - _PERSISTENCE**2 * weight / 4)
             before, now = now, before + weight * (self._walk @ now + source - before)
         return now
