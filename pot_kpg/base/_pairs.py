@@ -40,21 +40,18 @@ def read_pairs(K: Array, shape: tuple[int, ...], repeats: bool = False) -> Pairs
     def show(number: np.integer) -> str:
         return "({:.15g}, {:.15g})".format(*pairs[number])
 
-    for indices, size, side in zip(pairs.T, shape, ("source", "target"), strict=True):
-        for number in np.flatnonzero(
-            (indices != np.round(indices)) | (indices < 0) | (indices >= size)
-        ):
-            raise ValueError(
-                f"K has the keypoint pair {show(number)}, but a {side} index must be a whole "
-                f"number in the range 0 to {size - 1}."
-            )
-        if repeats:
-            continue
-        order = np.argsort(indices, kind="stable")
-        for place in np.flatnonzero(np.diff(indices[order]) == 0):
-            first, second = order[place : place + 2]
-            raise ValueError(
-                f"K uses {side} point {int(indices[first])} twice, in the keypoint pairs "
-                f"{show(first)} and {show(second)}. Keep one of them."
-            )
+    sides, wrong = ("source", "target"), (pairs != pairs.round()) | (pairs < 0) | (pairs >= shape)
+    for side, number in zip(*wrong.T.nonzero(), strict=True):
+        raise ValueError(
+            f"K has the keypoint pair {show(number)}, but a {sides[side]} index must be a whole "
+            f"number in the range 0 to {shape[side] - 1}."
+        )
+    ordered = np.sort(pairs.T)
+    twice = [] if repeats else np.argwhere(ordered[:, 1:] == ordered[:, :-1])
+    for side, place in twice:
+        first, second = np.flatnonzero(pairs[:, side] == ordered[side, place])[:2]
+        raise ValueError(
+            f"K uses {sides[side]} point {int(ordered[side, place])} twice, in the keypoint pairs "
+            f"{show(first)} and {show(second)}. Keep one of them."
+        )
     return Pairs(pairs[:, 0].astype(np.intp), pairs[:, 1].astype(np.intp))

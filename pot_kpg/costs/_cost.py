@@ -101,10 +101,11 @@ class Cost(ABC):
 
     def filler(self, u: np.ndarray, v: np.ndarray, scale: float, dtype: type) -> Fill:
         """What writes blocks of ``scale * (cost - u[:, None] - v)``."""
-        u = u.astype(dtype)
+        u, v = u.astype(dtype), v.astype(dtype)
 
         def fill(rows: slice, block: np.ndarray) -> None:
-            np.subtract(self.rows(rows), v, out=block)
+            block[...] = self.rows(rows)
+            block -= v
             block -= u[rows, None]
             block *= scale
 

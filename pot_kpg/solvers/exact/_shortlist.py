@@ -23,6 +23,7 @@ from ._rough import rough_potentials
 
 _FROM, _LONG_FROM = 600**2, 2000  # pairs, or points on one side: the dense simplex wins below both
 _PAIRS_PER_POINT = 24  # more make each round slower, and fewer need more rounds
+_GROUPS = 4  # for each pair that a row picks: with fewer, it picks more than it should
 _NEAR = 0.01  # of a cold start's error
 _GAIN = 1e-12  # of the cost's range, below which a price is rounding
 
@@ -124,13 +125,19 @@ def _cheapest(
 
 def _pick(prices: np.ndarray, rows: slice, counts: np.ndarray, below: float) -> Tally:
     n, picked = prices.shape[1], [np.zeros(0, np.intp)]
-    wanted = np.where(prices.min(1) < below, counts[rows], 0)
+    wanted = counts[rows] if below == np.inf else np.where(prices.min(1) < below, counts[rows], 0)
+    ties = noise(len(counts), n)[rows]
     for count in set(wanted.tolist()) - {0}:
         i = np.flatnonzero(wanted == count)
-        # Rows with equal prices would else all pick the same columns.
-        part = prices[i] + noise(len(counts), n)[rows.start + i] * np.float32(_GAIN / 4)
-        j = np.argpartition(part, count - 1, axis=1)[:, :count]
-        picked.append(((rows.start + i)[:, None] * n + j).ravel())
+        chosen = i if len(i) < len(prices) else slice(None)
+        part = prices[chosen]
+        part += ties[chosen] * np.float32(_GAIN / 4)  # or like rows would pick the same columns
+        # The minima of groups of columns give nearly the same bound as all prices, and sooner.
+        depth = max(n // (_GROUPS * count), 1)
+        minima = part[:, : n - n % depth].reshape(len(i), depth, -1).min(1)
+        bounds = np.partition(minima, count - 1)[:, count - 1, None]
+        k, j = np.divmod(np.flatnonzero(part <= bounds), n)
+        picked.append((rows.start + i[k]) * n + j)
     return Tally((np.concatenate(picked),))
 
 

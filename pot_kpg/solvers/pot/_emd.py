@@ -38,7 +38,14 @@ def _emd(
     limit = min(max_pivots or _NO_LIMIT, _NO_LIMIT)
     with ignoring(UserWarning):  # the result code tells the same
         plan, log = ot.emd(
-            a, b, cost, limit, log=True, check_marginals=False, potentials_init=start
+            a,
+            b,
+            cost,
+            limit,
+            log=True,
+            center_dual=False,
+            check_marginals=False,
+            potentials_init=start,
         )
     if log["result_code"] == _OUT_OF_ITERATIONS:
         raise RuntimeError(
