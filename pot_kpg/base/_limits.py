@@ -16,6 +16,7 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 SOLVER_COPIES = 5  # of the cost, beside the caller's own
 AUTOGRAD_COPIES = 5  # more for each matrix that gets a gradient, the backward pass included
 _GW_COPIES, _STRUCTURE_COPIES = 12, 3
+_ENTRY_BYTES = 40  # of a sparse matrix, while it is built
 LAZY_CALL = "Use solve_sample(Xs, Xt, K, lazy=True), which builds no m x n array."
 
 
@@ -39,12 +40,19 @@ def require_dense_copy(name: str, shape: tuple[int, ...]) -> None:
     require_memory(what, 8 * math.prod(shape), remedy)
 
 
-def require_gromov(
-    shape: tuple[int, ...], traced: bool = False, more_copies: float = 0, device: Device = HOST
+def require_sparse(entries: float, remedy: str) -> None:
+    require_memory(f"A sparse plan of {entries:,.0f} entries", _ENTRY_BYTES * entries, remedy)
+
+
+def require_solver(
+    shape: tuple[int, ...], quadratic: bool, traced: int, more: float = 0, device: Device = HOST
 ) -> None:
-    m, n = shape
-    extra = AUTOGRAD_COPIES * traced
-    copies = _GW_COPIES + extra + more_copies + (_STRUCTURE_COPIES + extra) * (m / n + n / m)
+    """For a dense solver, with `traced` matrices that get a gradient and `more` copies beside."""
+    (m, n), gradients = shape, AUTOGRAD_COPIES * (bool(traced) if quadratic else traced)
+    if not quadratic:
+        require_dense("A dense solver", shape, SOLVER_COPIES + gradients + more, device=device)
+        return
+    copies = _GW_COPIES + gradients + more + (_STRUCTURE_COPIES + gradients) * (m / n + n / m)
     remedy = 'Subsample, or use solve_sample(Xs, Xt, K, model="gw", lazy=True).'
     require_dense("Gromov-Wasserstein", shape, copies, remedy, device)
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ._arrays import to_host
+from ._arrays import is_frame, to_host
 from ._backends import Array
+from ._names import feature_names, locate, named, take_columns
 
 
 class Pairs(NamedTuple):
@@ -25,11 +26,19 @@ class Pairs(NamedTuple):
 NO_PAIRS = Pairs(np.zeros(0, np.intp), np.zeros(0, np.intp))
 
 
+def source_first(K: Array) -> Array:
+    """A frame of pairs goes by its header, if that names the two sides."""
+    if not is_frame(K):
+        return K
+    places = locate(["source", "target"], named(feature_names(K)) or [])
+    return take_columns(K, places) if (places >= 0).all() else K
+
+
 def read_pairs(K: Array, shape: tuple[int, ...], repeats: bool = False) -> Pairs:
     """With `repeats` an item may stand in several pairs."""
     expected = "K must be a list of (source, target) index pairs or a (U, 2) array"
     try:
-        pairs = to_host("K", list(K) if isinstance(K, Iterator | Set) else K)
+        pairs = to_host("K", list(K) if isinstance(K, Iterator | Set) else source_first(K))
     except ValueError:
         raise ValueError(f"{expected}, got {reprlib.repr(K)}. Pass [] for no keypoints.") from None
     if pairs.shape == (0,):
@@ -47,8 +56,7 @@ def read_pairs(K: Array, shape: tuple[int, ...], repeats: bool = False) -> Pairs
             f"number in the range 0 to {shape[side] - 1}."
         )
     ordered = np.sort(pairs.T)
-    twice = [] if repeats else np.argwhere(ordered[:, 1:] == ordered[:, :-1])
-    for side, place in twice:
+    for side, place in () if repeats else np.argwhere(ordered[:, 1:] == ordered[:, :-1]):
         first, second = np.flatnonzero(pairs[:, side] == ordered[side, place])[:2]
         raise ValueError(
             f"K uses {sides[side]} point {int(ordered[side, place])} twice, in the keypoint pairs "

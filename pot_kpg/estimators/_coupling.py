@@ -9,9 +9,9 @@ from ..costs._factored import FactoredCost
 from ..geometry._points import Points
 from ..guide._guide import SINGLE_KEYPOINT, read_guide_settings
 from ..matching._smooth import diffusion_guide
-from ..models._guided import Task, solve_with_relations
+from ..models._guided import solve_with_relations
 from ..models._outcome import Outcome
-from ..models._route import lazy_if_large
+from ..models._route import Task
 from ..problem._weights import Weights
 from ._centres import ClassCentres, require_centres
 from ._copies import Copies
@@ -84,8 +84,7 @@ def identical_rows(side: Points) -> Iterator[str]:
 
 def _by_relations(task: Task, settings: Settings) -> Outcome:
     guide = settings.guide or read_guide_settings("softmax", 0.1, "js")  # unused, without pairs
-    options = lazy_if_large(task.source, task.target, task.model, guide, settings.options)
-    return solve_with_relations(task, guide, options)
+    return solve_with_relations(task, guide, settings.options, if_large="auto")
 
 
 def _doubts(source: Points, target: Points, pairs: Pairs) -> tuple[str, ...]:

@@ -7,9 +7,9 @@ import numpy as np
 from ..base._limits import require_memory
 from ..costs._factored import FactoredCost
 from ..matching._smooth import turned_cost
-from ..models._guided import Task, factors_as_guide, solve_guided
+from ..models._guided import factors_as_guide, solve_guided
 from ..models._outcome import Outcome
-from ..models._route import lazy_if_large
+from ..models._route import Task, route_of_task
 from ..problem._options import Options
 from ._settings import SMOOTH_REG
 
@@ -22,11 +22,9 @@ _RELATION_BYTES = 80  # of a row's relation to a keypoint, with its copies
 def require_room_for_refinement(task: Task, options: Options) -> tuple[Options, Options]:
     """Refuse what is too large, before any work. Gives the routes of the rough and final plans."""
     sides, (m, n) = (task.source, task.target), (len(task.source), len(task.target))
-    final = task.settled_options(None, lazy_if_large(*sides, task.model, None, options))
-    rough_task, rough = _guide_alone(task), Options(reg=SMOOTH_REG, tol=_ROUGH_TOL)
-    rough = rough_task.settled_options(
-        None, lazy_if_large(*sides, rough_task.model, None, rough, rough=True)
-    )
+    final = route_of_task(task, None, options, if_large="auto")
+    rough = Options(reg=SMOOTH_REG, tol=_ROUGH_TOL)
+    rough = route_of_task(_guide_alone(task), None, rough, if_large="landmarks")
     graphs = sum(side.bytes_for_neighbours() for side in sides)
     relations = _RELATION_BYTES * len(task.pairs.i) * (m + n)
     remedy = "Use fewer rows, features or keypoints."

@@ -9,7 +9,7 @@ import numpy as np
 from ..base._arrays import read_finite
 from ..base._backends import Array, Output, float_bits, is_tensor, is_traced
 from ..base._compiling import not_compiled
-from ..base._limits import require_dense, require_gromov
+from ..base._limits import require_dense, require_solver
 from ..base._names import aligned_features, feature_names, row_names
 from ..base._pairs import read_pairs
 from ..base._scalars import read_fraction, read_nonnegative, read_threshold
@@ -122,7 +122,7 @@ def graph_ot(
     pairs, weights = read_pairs([] if K is None else K, shape), read_weight_pair(a, b, shape, names)
     options = read_sample_options(reg, max_iter, tol)
     traced = any(map(is_traced, (Xs, Xt, *(projections or ()))))
-    require_gromov(shape, traced, more_copies=8)
+    require_solver(shape, True, traced, more=8)
     C = _cross_cost(x, y, (Xs, Xt), projections, lam, output)
     cross = Term.of("C", DenseCost(np.zeros(shape) if C is None else C))
     guides: list[Term] = []

@@ -9,7 +9,7 @@ from ..base._scalars import read_positive
 from ..models._balanced import Balanced
 from ..models._linear import minimise_linear
 from ..models._outcome import report_plan
-from ..models._route import require_room_for_method
+from ..models._route import route_of_problem
 from ..problem._matrices import read_cost, read_problem
 from ..problem._options import read_options
 from ..solvers.entropic._proximal import solve_proximal
@@ -80,6 +80,6 @@ def ipot(
     beta = read_positive("beta", beta)
     problem = read_problem(a, b, [], [read_cost("M", M)], {})
     options = read_options(problem, None, "emd", numItermax, stopThr, None, verbose).on(HOST)
-    require_room_for_method(problem, options)
+    options = route_of_problem(problem, True, options)
     solver = functools.partial(solve_proximal, beta=beta)
     return report_plan(minimise_linear(Balanced(problem), options, solver), log)

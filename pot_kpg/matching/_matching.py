@@ -10,7 +10,7 @@ import scipy.sparse
 from ..base._backends import Array
 from ..base._entries import listed
 from ..base._labels import read_classes, read_values
-from ..base._limits import require_dense, require_memory
+from ..base._limits import require_dense, require_sparse
 from ..base._names import Names, aligned, by_name, like_pandas
 from ..base._scalars import read_choice, read_count, read_number
 from ..base._stored import Stored
@@ -124,7 +124,7 @@ class Matching(Stored):
         """The (m, n) plan, of mass 1: the 100 largest entries of each row and each column."""
         source, target = self._sides
         size = source.counts @ (self._plan.sign() @ target.counts.astype(float))
-        require_memory(f"A plan of {size:,.0f} entries", 40 * size, "Use candidates or transfer.")
+        require_sparse(size, "Use candidates or transfer.")
         i, j = self._excluded.T
         plan = source.members().T @ self._plan.astype(np.float64) @ target.members()
         plan = scipy.sparse.csr_array(plan - plan * listed(1, i, j, plan.shape).sign())

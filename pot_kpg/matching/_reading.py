@@ -31,6 +31,7 @@ from ..base._names import (
     table_of,
     take_columns,
 )
+from ..base._pairs import source_first
 from ..base._scalars import read_choice
 from ..base._sparse import is_sparse
 from ..base._values import as_array, frame_rows, is_missing
@@ -72,8 +73,7 @@ def _read_pairs(
     if isinstance(K, Mapping) or (hasattr(K, "items") and np.ndim(K) == 1):
         K = K.items()
     elif is_frame(K):
-        places = locate(["source", "target"], named(feature_names(K)) or [])
-        K = frame_rows(take_columns(K, places) if (places >= 0).all() else K)
+        K = frame_rows(source_first(K))
     elif np.ma.is_masked(K) and K.ndim == 2:
         warn(f"{name} has masked entries, and their pairs are left out. Drop them first.")
         K = K.data[~K.mask.any(1)]

@@ -1,56 +1,36 @@
 """States and solves a model between two geometries, with a guide."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..base._backends import ON_HOST, Output
 from ..base._indices import spread
-from ..base._pairs import Pairs
 from ..costs._dense import DenseCost
 from ..costs._factored import FactoredCost
 from ..geometry._across import dense_distances, factored_distances, require_common_space
-from ..geometry._geometry import Geometry
 from ..guide._guide import Guide, GuideSettings, dense_guide, factored_guide
-from ..problem._model import Model
 from ..problem._options import Options
 from ..problem._problem import Term, blend, state_problem
-from ..problem._weights import Weights
 from ._minimise import constraints_of, minimise
 from ._outcome import Outcome
-from ._route import choose_route, has_factored_structures
+from ._route import Task, has_factored_structures, route_of_task
 
 _RESOLUTION = 1e-10  # of the largest cost: a hundred times what the lazy exact solver tells apart
 _PROBES = 16  # rows, by which that is judged
 
 
-@dataclass(frozen=True)
-class Task:
-    """Two domains, what is known about them, and the model to solve. All of it is checked."""
-
-    source: Geometry
-    target: Geometry
-    pairs: Pairs
-    weights: Weights
-    model: Model
-    mask: np.ndarray | None = None
-
-    def settled_options(self, guide: GuideSettings | None, options: Options) -> Options:
-        """With the route chosen. It raises at once what the solve would refuse later."""
-        count, masked = len(self.pairs.i), self.mask is not None
-        options = choose_route(self.source, self.target, count, self.model, guide, options, masked)
-        if self.model.name == "kp":
-            require_common_space(self.source, self.target)
-        return options
-
-
 def solve_with_relations(
-    task: Task, settings: GuideSettings, options: Options, output: Output = ON_HOST
+    task: Task,
+    settings: GuideSettings,
+    options: Options,
+    output: Output = ON_HOST,
+    if_large: str | None = None,
 ) -> Outcome:
     """With the guide that compares relations to the keypoints."""
     needed = len(task.pairs.i) or task.model.name == "rl"
-    options = task.settled_options(settings if needed else None, options)
+    options = route_of_task(task, settings if needed else None, options, if_large)
     if not needed:
         guide = factors_as_guide(FactoredCost.zeros((len(task.source), len(task.target))), options)
     elif options.lazy:
@@ -68,7 +48,7 @@ def factors_as_guide(G: FactoredCost, options: Options, doubts: tuple[str, ...] 
 
 
 def solve_guided(task: Task, guide: Guide, options: Options, output: Output = ON_HOST) -> Outcome:
-    """For a guide whose maximum is 1, and options that `Task.settled_options` has settled."""
+    """For a guide whose maximum is 1, and options that `route_of_task` has settled."""
     model, costs, structures = task.model, [Term.of("G", guide.G)], []
     if model.name == "kp":
         measure = factored_distances if options.lazy else dense_distances

@@ -10,16 +10,14 @@ from ._linear import minimise_linear
 from ._outcome import Outcome
 from ._partial import Partial
 from ._quadratic import minimise_quadratic
-from ._route import choose_method, require_room_for_method
+from ._route import route_of_problem
 from ._unbalanced import Unbalanced
 
 
 def minimise(constraints: Constraints, options: Options, G0: Array = None) -> Outcome:
-    quadratic = bool(constraints.problem.structures)
-    options = choose_method(options, constraints.balanced, quadratic)
-    if not options.lazy:
-        require_room_for_method(constraints.problem, options)
-    if quadratic:
+    if not options.settled:
+        options = route_of_problem(constraints.problem, constraints.balanced, options)
+    if constraints.problem.structures:
         return minimise_quadratic(constraints, options, G0)
     return minimise_linear(constraints, options)
 

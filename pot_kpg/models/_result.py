@@ -12,7 +12,7 @@ from ..base._arrays import as_float64, refuse_entries, refuse_gradient, to_host
 from ..base._backends import Array, Output, backend_of, cast, float_bits, is_tensor
 from ..base._compiling import not_compiled
 from ..base._errors import warn
-from ..base._limits import require_dense, require_memory
+from ..base._limits import require_dense, require_sparse
 from ..base._names import Names, aligned
 from ..base._sparse import dense_tensor
 from ..base._stored import Stored
@@ -74,7 +74,7 @@ class Result(Stored, OTResult):
         if self.lazy_plan is None:
             plan = to_host("plan", self.plan)
             entries = int(np.count_nonzero(plan))
-            require_memory(f"A sparse plan of {entries:,} entries", 40 * entries, "Use plan.")
+            require_sparse(entries, "Use plan.")
             return scipy.sparse.csr_matrix(
                 plan.astype(np.result_type(plan, np.float32), copy=False)
             )

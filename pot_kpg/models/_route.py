@@ -1,6 +1,6 @@
 """Chooses the route of a problem: dense, lazy or on landmarks, where, and by which method."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,19 +8,20 @@ import numpy as np
 from ..base._backends import is_traced
 from ..base._devices import HOST, device_of
 from ..base._limits import (
-    AUTOGRAD_COPIES,
     SOLVER_COPIES,
     has_room,
-    require_dense,
-    require_gromov,
     require_memory,
+    require_solver,
 )
+from ..base._pairs import Pairs
 from ..base._scalars import read_choice
+from ..geometry._across import require_common_space
 from ..geometry._geometry import Geometry
 from ..guide._guide import GuideSettings
 from ..problem._model import Model
 from ..problem._options import Options
 from ..problem._problem import Problem
+from ..problem._weights import Weights
 from ..solvers._landmarks import CELLS, is_small
 from ..solvers.pot._sinkhorn import SINKHORN_METHODS
 
@@ -36,6 +37,18 @@ _GRADIENT_COPIES, _MOMENT_COPIES = 4, 12  # that lazy Gromov-Wasserstein holds a
 _GPU_BLOCK_BYTES = 32  # of an entry of a block, with the copies that draw a sample from it
 # Copies of the cost that a method needs beyond the accelerated solver's. They are POT's own.
 _MORE_COPIES = {"emd": 2, "pot": 14} | dict.fromkeys(SINKHORN_METHODS, 5)
+
+
+@dataclass(frozen=True)
+class Task:
+    """Two domains, what is known about them, and the model to solve. All of it is checked."""
+
+    source: Geometry
+    target: Geometry
+    pairs: Pairs
+    weights: Weights
+    model: Model
+    mask: np.ndarray | None = None
 
 
 def methods_for(reg: float, balanced: bool, quadratic: bool, lazy: bool) -> tuple[str, ...]:
@@ -74,43 +87,42 @@ def choose_method(options: Options, balanced: bool, quadratic: bool) -> Options:
     return options if options.method == "device" else options.on(HOST)
 
 
-def require_room_for_method(problem: Problem, options: Options) -> None:
-    """For a dense problem. Of input on the host, its reader has counted the least needs."""
-    shape, device = problem.costs[0].cost.shape, options.device
-    more = _MORE_COPIES.get(options.method, 0) + len(problem.costs) - 1
-    traced = 0
+def route_of_problem(problem: Problem, balanced: bool, options: Options) -> Options:
+    """For whole matrices. Of input on the host, its reader has counted the least needs."""
+    options = choose_method(options, balanced, bool(problem.structures))
+    more, traced = _MORE_COPIES.get(options.method, 0) + len(problem.costs) - 1, 0
     if device_of(problem.output.like).is_gpu:  # there the reader cannot know where they will arise
         traced = sum(is_traced(term.given) for term in (*problem.costs, *problem.structures))
         more += 1  # the plan in the caller's dtype, or the cost on the host
-    if problem.structures:
-        require_gromov(shape, bool(traced), more, device)
-    else:
-        copies = SOLVER_COPIES + AUTOGRAD_COPIES * traced + more
-        require_dense("A dense solver", shape, copies, device=device)
+    shape = problem.costs[0].cost.shape
+    require_solver(shape, bool(problem.structures), traced, more, options.device)
+    return replace(options, settled=True)
 
 
-def choose_route(
-    source: Geometry,
-    target: Geometry,
-    count: int,
-    model: Model,
-    guide: GuideSettings | None,
-    options: Options,
-    masked: bool = False,
+def route_of_task(
+    task: Task, guide: GuideSettings | None, options: Options, if_large: str | None = None
 ) -> Options:
-    """Settle the options for `count` keypoints, or refuse what has no route or does not fit.
+    """For two geometries. It refuses at once what has no route or does not fit.
 
-    `guide` is None where G is given as factors, or is not needed.
+    `guide` is None where G is given as factors, or is not needed. A caller that leaves the route to
+    the package names the method that a large problem gets, on the lazy route.
     """
-    if options.lazy and (obstacle := _obstacle((source, target), model, guide, options, masked)):
+    model, shape = task.model, (len(task.source), len(task.target))
+    pairs, obstacle = shape[0] * shape[1], _obstacle(task, guide, options)
+    # Each step of GW is a whole lazy solve, which must be asked for.
+    may_go_lazy = if_large and not obstacle and model.name != "gw"
+    if may_go_lazy and (pairs > _DENSE_UP_TO or not has_room(_DENSE_BYTES * pairs)):
+        options = replace(options, lazy=True, tol=_AUTOMATIC_TOL, method=str(if_large))
+    if options.lazy and obstacle:
         raise ValueError(
-            "{} needs whole matrices, so it has no lazy form. Use {}, or lazy=False.".format(
-                *obstacle
-            )
+            f"{obstacle[0]} needs whole matrices, so it has no lazy form. Use {obstacle[1]}, or "
+            "lazy=False."
         )
-    options = choose_method(options, model.balanced, model.name == "gw")
-    _require_room(source, target, count, model, guide, options)
-    return _with_accuracy(options, (len(source), len(target))) if options.lazy else options
+    options = replace(choose_method(options, model.balanced, model.name == "gw"), settled=True)
+    _require_room(task, guide, options)
+    if model.name == "kp":
+        require_common_space(task.source, task.target)
+    return _with_accuracy(options, shape) if options.lazy else options
 
 
 def _with_accuracy(options: Options, shape: tuple[int, int]) -> Options:
@@ -132,37 +144,14 @@ def has_factored_structures(sides: tuple[Any, Any], options: Options) -> bool:
     return options.lazy or (thin and options.device == HOST)
 
 
-def lazy_if_large(
-    source: Geometry,
-    target: Geometry,
-    model: Model,
-    guide: GuideSettings | None,
-    options: Options,
-    rough: bool = False,
-) -> Options:
-    """For a caller that leaves the route to the package. A `rough` plan may come from landmarks."""
-    pairs = len(source) * len(target)
-    large = pairs > _DENSE_UP_TO or not has_room(_DENSE_BYTES * pairs)
-    if not large or _obstacle((source, target), model, guide, options, masked=False):
-        return options
-    if model.name == "gw":  # each of its steps is a whole lazy solve, which must be asked for
-        return options
-    return replace(options, lazy=True, tol=_AUTOMATIC_TOL, method="landmarks" if rough else "auto")
-
-
-def _obstacle(
-    sides: tuple[Geometry, Geometry],
-    model: Model,
-    guide: GuideSettings | None,
-    options: Options,
-    masked: bool,
-) -> tuple[str, str] | None:
+def _obstacle(task: Task, guide: GuideSettings | None, options: Options) -> tuple[str, str] | None:
     """What stands in the way of a lazy route, and what to use instead."""
-    for side in sides:
+    model = task.model
+    for side in (task.source, task.target):
         if model.name != "rl" and not side.squared:
             metric = getattr(side, "metric", "precomputed")
             return f'model="{model.name}" with metric={metric!r}', 'metric="sqeuclidean"'
-    if masked:
+    if task.mask is not None:
         return "mask=", "no mask"
     if guide is not None and guide.divergence.factored is None:
         return f"The divergence {guide.divergence_name!r}", '"js", "kl_st" or "kl_ts"'
@@ -172,40 +161,29 @@ def _obstacle(
     return None
 
 
-def _require_room(
-    source: Geometry,
-    target: Geometry,
-    count: int,
-    model: Model,
-    guide: GuideSettings | None,
-    options: Options,
-) -> None:
+def _require_room(task: Task, guide: GuideSettings | None, options: Options) -> None:
+    source, target, model = task.source, task.target, task.model.name
     (m, n), traced = (len(source), len(target)), source.traced or target.traced
-    beside = 0.0 if guide is None else guide.memory(source, target, count, options.lazy)
-    more = _MORE_COPIES.get(options.method, 0)
-    if model.name != "rl":  # copies of the points, as the factors of their distances
+    beside = 0.0 if guide is None else guide.memory(source, target, len(task.pairs.i), options.lazy)
+    if model != "rl":  # copies of the points, as the factors of their distances
         beside += sum(side.bytes_for_factors() for side in (source, target))
-    if options.lazy:
-        if options.method == "landmarks":
-            cells = source.distinct_among(CELLS) * target.distinct_among(CELLS)
-            beside += _LANDMARK_POINT_BYTES * (m + n) + 8 * SOLVER_COPIES * cells
-        else:
-            beside += _LAZY_POINT_BYTES * (m + n)
-        if model.name == "gw":
-            beside += _bytes_for_gradients(source, target)
-        remedy = "Use fewer rows, features or keypoints."
-        require_memory(f"A lazy solver on {m:,} x {n:,} points", beside, remedy)
-        if options.device.is_gpu:  # beside the factors, which are counted once their rank is known
-            blocks = _GPU_BLOCK_BYTES * min(m * n, max(2 * options.device.block, 64 * max(m, n)))
-            require_memory("A lazy solver's blocks", blocks, remedy, options.device)
-    elif model.name == "gw":
-        more_copies = beside / (8 * m * n) + 1 + m / n + n / m + more
-        require_gromov((m, n), traced, more_copies, options.device)
+    if not options.lazy:
+        built = {"rl": 1, "kp": 3, "gw": 1 + m / n + n / m}[model]  # G, and M or the structures
+        more = built + _MORE_COPIES.get(options.method, 0) + beside / (8 * m * n)
+        require_solver((m, n), model == "gw", traced * (1 + (model == "kp")), more, options.device)
+        return
+    if options.method == "landmarks":
+        cells = source.distinct_among(CELLS) * target.distinct_among(CELLS)
+        beside += _LANDMARK_POINT_BYTES * (m + n) + 8 * SOLVER_COPIES * cells
     else:
-        matrices = 2 if model.name == "kp" else 1
-        copies: float = SOLVER_COPIES + 2 * matrices - 1 + AUTOGRAD_COPIES * traced * matrices
-        copies += more + beside / (8 * m * n)
-        require_dense("A dense solver", (m, n), copies, device=options.device)
+        beside += _LAZY_POINT_BYTES * (m + n)
+    if model == "gw":
+        beside += _bytes_for_gradients(source, target)
+    remedy = "Use fewer rows, features or keypoints."
+    require_memory(f"A lazy solver on {m:,} x {n:,} points", beside, remedy)
+    if options.device.is_gpu:  # beside the factors, which are counted once their rank is known
+        blocks = _GPU_BLOCK_BYTES * min(m * n, max(2 * options.device.block, 64 * max(m, n)))
+        require_memory("A lazy solver's blocks", blocks, remedy, options.device)
 
 
 def _bytes_for_gradients(source: Any, target: Any) -> float:

@@ -16,8 +16,9 @@ from ..guide._guide import read_guide_settings
 from ..problem._model import read_model
 from ..problem._options import read_sample_options
 from ..problem._weights import read_weight_pair
-from ._guided import Task, solve_with_relations
+from ._guided import solve_with_relations
 from ._result import Result, warn_of_result
+from ._route import Task
 
 
 @not_compiled

@@ -14,7 +14,7 @@ from ..base._arrays import refuse_gradient, to_host
 from ..base._backends import is_tensor, is_traced
 from ..base._devices import HOST, Device, fetch
 from ..base._indices import slices
-from ..base._limits import require_memory
+from ..base._limits import require_memory, require_sparse
 from ..base._stored import Stored
 from ..costs._cost import Cost
 from ..costs._factored import FactoredCost
@@ -225,8 +225,7 @@ class LazyPlan(Stored, Plan, LazyTensor):
         """
         rows, columns = ((side != 0).sum(0) * 1.0 for side in (self.left, self.right))
         entries = rows @ (self.core != 0) @ columns
-        remedy = "Use push, pull or some rows of lazy_plan."
-        require_memory(f"A sparse plan of {entries:,.0f} entries", 40 * entries, remedy)
+        require_sparse(entries, "Use push, pull or some rows of lazy_plan.")
         return scipy.sparse.csr_array(self.left @ self.core @ self.right.T + self.pinned)
 
     def __getitem__(self, key: Any) -> np.ndarray:

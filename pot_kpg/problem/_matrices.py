@@ -17,7 +17,7 @@ from ..base._arrays import (
 )
 from ..base._backends import Array, float_bits, is_tensor, is_traced
 from ..base._devices import HOST, device_of, fetch, is_torch
-from ..base._limits import AUTOGRAD_COPIES, SOLVER_COPIES, require_dense, require_gromov
+from ..base._limits import require_solver
 from ..base._names import Names, aligned, feature_names, named, row_names
 from ..base._pairs import read_pairs
 from ..base._scalars import read_fraction
@@ -74,7 +74,7 @@ def read_quadratic(
     guide = replace(read_cost("G", G), weight=1 - alpha)
     shape, structures = guide.cost.shape, []
     if not _on_gpu(C1, C2, G):
-        require_gromov(shape, traced=any(map(is_traced, (C1, C2, G))))
+        require_solver(shape, quadratic=True, traced=any(map(is_traced, (C1, C2, G))))
     for name, C, size, names in zip(("C1", "C2"), (C1, C2), shape, _names(G), strict=True):
         names = named(names) or named(row_names(C)) or names or row_names(C)
         values = _read_in_place(name, aligned(name, C, names, names))
@@ -104,10 +104,9 @@ def read_cost(
     values = given if stays else to_host(name, given)
     check_shape(name, tuple(values.shape), shape)
     traced = sum(is_traced(array) and array.ndim == 2 for array in (given, *beside))
-    copies = SOLVER_COPIES + AUTOGRAD_COPIES * traced + 2 * (shape is not None)
-    copies += float_bits(values) < 64 or not (stays or values.dtype == np.float64)
+    widened = float_bits(values) < 64 or not (stays or values.dtype == np.float64)
     if not _on_gpu(given, *beside):
-        require_dense("A dense solver", values.shape, copies)
+        require_solver(values.shape, False, traced, more=2 * (shape is not None) + widened)
     if max(map(abs, extremes(name, values))) <= _LARGEST_COST:
         return Term(name, given, DenseCost(values, name))
     if is_torch(values):  # only the pattern of +inf goes to the host

@@ -25,6 +25,7 @@ class Options:
     lazy: bool = False  # whether costs and plans go without m x n arrays
     passes: Passes = field(default_factory=Passes)
     guide_accuracy: float = 0.0  # of a factored G
+    settled: bool = False  # whether the route is chosen, and its memory counted
 
     @property
     def device(self) -> Device:
