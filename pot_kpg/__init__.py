@@ -10,7 +10,7 @@ from types import ModuleType as _ModuleType
 from sklearn.exceptions import ConvergenceWarning
 
 from . import _alias
-from .base import _migration, _stored
+from .base import _stored
 from .base._errors import InfeasibleError
 from .base._limits import TooLargeError
 from .base._stored import _restore  # noqa: F401  (pickles call it)
@@ -28,7 +28,7 @@ from .matching._match_all import match_all
 from .matching._matching import Matching
 from .matching._migration import matching_from_format_2 as _matching_from_format_2
 from .models._barycentric import barycentric_map
-from .models._guiding import guiding_matrix
+from .models._guiding import guiding_matrix, keypoint_mask
 from .models._kpg_rl import kpg_rl, kpg_rl2, kpg_rl_kp, kpg_rl_kp2
 from .models._kpg_rl_gw import kpg_rl_gw, kpg_rl_gw2, partial_kpg_rl_gw, partial_kpg_rl_gw2
 from .models._kpg_rl_relaxed import (
@@ -37,7 +37,6 @@ from .models._kpg_rl_relaxed import (
     unbalanced_kpg_rl,
     unbalanced_kpg_rl2,
 )
-from .models._mask import keypoint_mask
 from .models._sample import solve_sample
 
 __version__ = "0.2.0"
@@ -86,5 +85,5 @@ def __getattr__(name: str) -> _ModuleType:
 
 
 _alias.register()
-_migration.register_format_1(_stored.CLASSES)
-_migration.FROM_FORMAT_2["Matching"] = _matching_from_format_2
+_stored.register_format_1(_stored.CLASSES)
+_stored.FROM_FORMAT_2["Matching"] = _matching_from_format_2

@@ -20,7 +20,7 @@ from .base._threads import GLOBAL_STATE, ignoring
 from .estimators._proportions import ProportionsWarning
 from .models._barycentric import read_any_plan
 from .models._result import operands
-from .plans._barycentres import barycentres
+from .plans._plan import barycentres
 
 __all__ = ["OpenSetScores", "foscttm", "holdout_error", "matching_accuracy", "open_set_scores"]
 

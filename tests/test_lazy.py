@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 import pot_kpg as kpg
 from pot_kpg.costs._extremes import largest_entry
 from pot_kpg.costs._factored import FactoredCost
-from pot_kpg.costs._placement import Passes
+from pot_kpg.costs._scanner import Passes
 from pot_kpg.solvers.entropic import _streaming
 
 M, N = 640, 530  # more pairs than one block holds

@@ -148,3 +148,9 @@ def test_a_plot_reads_features_and_labels_by_name():
 
     by_name = drawn(source[list("cab")], {str(100 + i): i % 3 for i in range(9)})
     assert_allclose(by_name, drawn(source, np.where(ROWS < 9, ROWS % 3, -1)))
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_the_solvers_read_a_frame_of_pairs_by_its_header_as_match_does(frame):
+    swapped = frame({"target": [4, 5, 6], "source": [0, 1, 2]})
+    assert_array_equal(kpg.solve_sample(X, X, swapped).plan[:3].argmax(1), [4, 5, 6])

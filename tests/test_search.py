@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from pot_kpg.costs import _search
-from pot_kpg.costs._placement import Passes
+from pot_kpg.costs._scanner import Passes
 from pot_kpg.costs._search import nearest
 from pot_kpg.geometry._neighbours import NeighbourGraph
 

@@ -1,20 +1,59 @@
 """The border between the caller's arrays and the float64 NumPy arrays that the solvers use."""
 
+import functools
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from ot.backend import NumpyBackend, get_backend
 
 from ._devices import device_of, is_torch
-from ._stand_in import StandIn
 
 Array: TypeAlias = Any  # of any POT backend; as an argument, also a list or a DataFrame
 NUMPY = NumpyBackend()
 _CAST_ROUNDING = {16: 8e-3, 32: 2e-7}  # relative; the first is that of bfloat16
+_Function = TypeVar("_Function", bound=Callable)
+
+
+class StandIn:
+    """What the package asks of a POT backend. Most of it has the same name in the library."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    @classmethod
+    def of(cls, array: Any) -> "StandIn | None":
+        if is_torch(array):
+            return cls("torch")
+        jax = sys.modules.get("jax")
+        return cls("jax") if jax and isinstance(array, jax.Array) else None
+
+    def __getattr__(self, function: str) -> Any:
+        library = sys.modules["torch" if self.__name__ == "torch" else "jax.numpy"]
+        return getattr(library, {"min": "amin", "max": "amax"}.get(function, function))
+
+    def detach(self, array: Any) -> Any:
+        return array.detach() if is_torch(array) else sys.modules["jax"].lax.stop_gradient(array)
+
+    def to_numpy(self, array: Any) -> np.ndarray:
+        return array.detach().cpu().numpy() if is_torch(array) else np.array(array)
+
+    def from_numpy(self, array: np.ndarray, type_as: Any = None) -> Any:
+        if type_as is None:
+            return self.asarray(array)
+        if is_torch(type_as):
+            return self.as_tensor(array, dtype=type_as.dtype, device=type_as.device)
+        device = next(iter(type_as.devices()))
+        return sys.modules["jax"].device_put(self.asarray(array, type_as.dtype), device)
+
+    def zeros(self, shape: tuple[int, ...], type_as: Any) -> Any:
+        return self.from_numpy(np.zeros(shape), type_as)
+
+    def ones(self, shape: tuple[int, ...], type_as: Any) -> Any:
+        return self.from_numpy(np.ones(shape), type_as)
 
 
 def backend_of(array: Array) -> Any:
@@ -134,3 +173,15 @@ class Output:
 
 
 ON_HOST = Output(NUMPY, np.zeros(0))
+
+
+def not_compiled(function: _Function) -> _Function:
+    """Run a public function as it is, also when its caller is being compiled."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if "torch._dynamo" not in sys.modules:  # then nothing compiles, and loading it is slow
+            return function(*args, **kwargs)
+        return sys.modules["torch"].compiler.disable(function)(*args, **kwargs)
+
+    return call  # type: ignore[return-value]

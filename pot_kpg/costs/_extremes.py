@@ -1,4 +1,4 @@
-"""The largest entry of a matrix that is never built."""
+"""The largest entry of a matrix that is never built, and a thin upper bound of all."""
 
 import contextlib
 from collections.abc import Callable
@@ -8,13 +8,13 @@ import numpy as np
 
 from ..base._devices import HOST, fetch, namespace
 from ..base._indices import slices, spread
-from ._bounds import pays_to_bound, upper_bound
-from ._placement import Passes
-from ._scanner import Pass, Scanner, Tally
+from ._scanner import Pass, Passes, Scanner, Tally
 
 PROBES = 128  # columns in which likely rows are looked for
 _GROUPS = 32  # of rows, each of which names its largest
 _ONE_PRODUCT = 2**18  # entries, up to which the matrix is simply built
+_RANK = 40  # a higher one rules out more, in a slower pass
+_LEARNED = 256  # rows of each factor, from which its main directions are found
 
 
 def largest_entry(matrix: Any, passes: Passes) -> tuple[int, int]:
@@ -64,3 +64,35 @@ def _row_maxima(scanner: Scanner, dtype: type) -> np.ndarray:
 
 def _maxima(block: np.ndarray, rows: slice) -> Tally:
     return Tally((fetch(namespace(block).amax(block, 1)),))
+
+
+def pays_to_bound(matrix: Any) -> bool:
+    return matrix.left.shape[1] > 3 * _RANK
+
+
+def upper_bound(matrix: Any, sign: int = 1) -> Any:
+    """Of ``sign * matrix``: the main directions, and for the rest the product of its lengths."""
+    factors = matrix.left, matrix.right
+    samples = [factor[spread(len(factor), _LEARNED)] for factor in factors]
+    centres = [sample.mean(0) for sample in samples]
+    # A column that is constant in one factor leaves the centred product. The others are balanced.
+    widths = [np.ptp(factor, axis=0) for factor in factors]
+    varies = (widths[0] > 0) & (widths[1] > 0)
+    ratios = np.sqrt(np.where(varies, widths[1], 1) / np.where(varies, widths[0], 1))
+    scales = varies * ratios, varies / ratios
+    seen = np.vstack([(samples[side] - centres[side]) * scales[side] for side in (0, 1)])
+    axes = np.linalg.qr(seen.T @ (seen @ seen[spread(len(seen), _RANK)].T))[0]
+    thin = []
+    for side, factor in enumerate(factors):
+        parts = []
+        for rows in slices(len(factor), _LEARNED):
+            centred = factor[rows] - centres[side]
+            own = (centred if side == 0 else factor[rows]) @ centres[1 - side]
+            centred *= scales[side]
+            main, squares = centred @ axes, np.einsum("ij,ij->i", centred, centred)
+            rest = np.sqrt((1 + 1e-12) * squares - np.einsum("ij,ij->i", main, main))
+            ends = (own, np.ones_like(own)) if side == 0 else (np.ones_like(own), own)
+            signed = np.column_stack([main, *ends]) * (sign if side == 0 else 1)
+            parts.append(np.column_stack([rest, signed]))
+        thin.append(np.vstack(parts))
+    return type(matrix)(*thin)

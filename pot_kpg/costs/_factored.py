@@ -11,7 +11,7 @@ from ..base._stored import Stored
 from ._candidates import candidate_list
 from ._cost import Cost, Fill
 from ._extremes import largest_entry
-from ._placement import Passes
+from ._scanner import Passes
 
 # Rows and entries of a block: enough for a fast product, in bounded memory.
 _ROWS, _FEWEST_ROWS, _BLOCK = 192, 64, 2**23

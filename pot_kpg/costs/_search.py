@@ -12,8 +12,7 @@ from ..base._devices import HOST, Device
 from ..base._indices import slices, spread
 from ._candidates import cheapest
 from ._factored import FactoredCost
-from ._placement import Passes
-from ._scanner import Tally
+from ._scanner import Passes, Tally
 
 REGRET = 0.01  # less takes longer, and finds next to no further partners
 _TREE_UP_TO = 6  # dimensions, in which a tree is exact and as quick as an index

@@ -10,7 +10,7 @@ from ..base._errors import warn
 from ..geometry._points import Points
 from ..models._outcome import warn_of
 from ..models._result import operands
-from ..plans._barycentres import barycentres
+from ..plans._plan import barycentres
 from ..problem._weights import read_weight_pair
 from ._coupling import couple_by_labels
 from ._settings import Settings

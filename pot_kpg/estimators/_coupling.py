@@ -13,8 +13,7 @@ from ..models._guided import solve_with_relations
 from ..models._outcome import Outcome
 from ..models._route import Task
 from ..problem._weights import Weights
-from ._centres import ClassCentres, require_centres
-from ._copies import Copies
+from ._added_rows import ClassCentres, Copies, require_centres
 from ._propagation import classify
 from ._proportions import size_free_guide
 from ._refinement import Refinement, require_room_for_refinement

@@ -14,8 +14,7 @@ from ..geometry._neighbours import NeighbourGraph
 from ..geometry._scaling import unit_rows
 from ..matching._smooth import diffusion_guide
 from ..models._minimise import constraints_of, minimise
-from ..problem._model import Model
-from ..problem._options import Options
+from ..problem._options import Model, Options
 from ..problem._problem import Term, state_problem
 from ..problem._weights import Weights
 

@@ -6,8 +6,7 @@ from typing import Any
 from ..base._scalars import read_choice
 from ..guide._guide import GuideSettings, read_guide_settings
 from ..guide._registry import RELATIONS
-from ..problem._model import Model, read_model
-from ..problem._options import Options, read_sample_options
+from ..problem._options import Model, Options, read_model, read_sample_options
 
 SMOOTH_REG = 0.025  # for the refined cost: a smaller one trusts single rows too much
 _PAPER_REG = 0.005

@@ -21,7 +21,7 @@ from ..geometry._neighbours import NeighbourGraph
 from ..geometry._reading import read_table
 from ..models._outcome import warn_of
 from ..models._result import operands
-from ..plans._barycentres import barycentres
+from ..plans._plan import barycentres
 from ..problem._weights import Weights, read_weight_pair
 from ._coupling import couple_by_labels, couple_by_pairs
 from ._proportions import ProportionsWarning, marks_of_pairs, unlike_proportions

@@ -8,7 +8,7 @@ import numpy as np
 from ..base._indices import slices, spread
 from ..base._limits import require_memory
 from ..costs._extremes import PROBES, largest_entry, likely_rows
-from ..costs._placement import Passes
+from ..costs._scanner import Passes
 from ._distances import distance_factors, squared_distances
 
 _BLOCK = 2**21  # distances, at a time

@@ -1,4 +1,4 @@
-"""Distances inside a domain and between two, in any backend and differentiable in the points."""
+"""Distances and cosines between points, in any backend and differentiable in the points."""
 
 from collections.abc import Callable
 
@@ -12,8 +12,7 @@ from ..base._derivatives import increment
 from ..base._devices import device_of, is_torch, namespace
 from ..base._limits import require_dense
 from ..costs._factored import FactoredCost
-from ._callables import pairwise
-from ._metrics import Metric
+from ._metrics import Metric, pairwise
 
 POWERS = {"sqeuclidean": 2, "euclidean": 1, "minkowski": 1}  # ot.dist's minkowski has p = 2
 
@@ -102,3 +101,20 @@ def safe_units(X: Array) -> Callable[[Array], Array]:
     corners = nx.min(fixed, axis=0), nx.max(fixed, axis=0)
     unit = max(float(nx.max(nx.abs(corner - fixed[0]))) for corner in corners) or 1.0
     return lambda rows: (rows - fixed[0]) / unit
+
+
+def directions(X: Array) -> Array:
+    """Rows of unit length, in any units. A zero row stays 0, with a gradient of 0."""
+    nx = backend_of(X)
+    size = nx.max(nx.abs(nx.detach(X)), axis=1, keepdims=True)
+    X = X / nx.where(size > 0, size, 1.0) * (size > 0)
+    return X / nx.sqrt(nx.sum(X * X, axis=1, keepdims=True) + (size == 0))
+
+
+def cosines(x: Array, y: Array) -> Array:
+    """Between two sets of `directions`."""
+    return backend_of(x).clip(x @ y.T, -1, 1)
+
+
+def edges(similarities: Array, threshold: float) -> Array:
+    return (similarities - threshold) * (similarities > threshold)

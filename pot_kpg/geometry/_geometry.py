@@ -11,7 +11,7 @@ from ..base._backends import Array, float_bits
 from ..base._devices import HOST
 from ..base._limits import AUTOGRAD_COPIES
 from ..base._names import Names
-from ..costs._placement import Passes
+from ..costs._scanner import Passes
 from ._neighbours import NeighbourGraph
 
 

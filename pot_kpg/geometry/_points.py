@@ -17,11 +17,10 @@ from ..base._names import Names
 from ..base._sparse import is_sparse
 from ..costs._dense import DenseCost
 from ..costs._factored import FactoredCost
-from ..costs._placement import Passes
+from ..costs._scanner import Passes
 from ._components import MOST_AXES, Components
-from ._cosines import directions
 from ._diameter import farthest_pair, largest_distance
-from ._distances import POWERS, distance_factors, distances, safe_units
+from ._distances import POWERS, directions, distance_factors, distances, safe_units
 from ._geometry import Geometry, read_distances
 from ._metrics import Metric
 from ._neighbours import NeighbourGraph, graph_bytes

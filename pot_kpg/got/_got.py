@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from ..base._arrays import read_finite
-from ..base._backends import Array, Output, float_bits, is_tensor, is_traced
-from ..base._compiling import not_compiled
+from ..base._backends import Array, Output, float_bits, is_tensor, is_traced, not_compiled
 from ..base._limits import require_dense, require_solver
 from ..base._names import aligned_features, feature_names, row_names
 from ..base._pairs import read_pairs
 from ..base._scalars import read_fraction, read_nonnegative, read_threshold
 from ..base._sparse import dense_tensor
 from ..costs._dense import DenseCost
-from ..geometry._cosines import cosines, directions, edges
+from ..geometry._distances import cosines, directions, edges
 from ..geometry._points import Points
 from ..geometry._rounding import warn_of_rounding
 from ..guide._guide import dense_guide, read_guide_settings

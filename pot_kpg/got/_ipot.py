@@ -2,8 +2,7 @@
 
 import functools
 
-from ..base._backends import Array
-from ..base._compiling import not_compiled
+from ..base._backends import Array, not_compiled
 from ..base._devices import HOST
 from ..base._scalars import read_positive
 from ..models._balanced import Balanced
@@ -12,7 +11,7 @@ from ..models._outcome import report_plan
 from ..models._route import route_of_problem
 from ..problem._matrices import read_cost, read_problem
 from ..problem._options import read_options
-from ..solvers.entropic._proximal import solve_proximal
+from ..solvers.exact._limit import solve_proximal
 
 
 @not_compiled

@@ -9,7 +9,7 @@ from ..base._pairs import Pairs
 from ..base._scalars import read_choice, read_positive, read_sides
 from ..costs._dense import DenseCost
 from ..costs._factored import FactoredCost
-from ..costs._placement import Passes
+from ..costs._scanner import Passes
 from ..geometry._geometry import Geometry
 from ..problem._options import Options
 from ._registry import DIVERGENCES, RELATIONS, Divergence, Relation, callable_divergence

@@ -10,10 +10,10 @@ from ..base._arrays import extremes, read_finite
 from ..base._backends import Array, backend_of, is_tensor
 from ..base._devices import is_torch
 from ..costs._factored import FactoredCost
-from ..costs._placement import Passes
-from ..geometry._callables import pairwise
+from ..costs._scanner import Passes
 from ..geometry._distances import distances
 from ..geometry._geometry import Geometry
+from ..geometry._metrics import pairwise
 from ..problem._options import Options
 from ._factored import factored_jensen_shannon, factored_kullback_leibler
 from ._jensen_shannon import features_held, jensen_shannon

@@ -10,7 +10,7 @@ from ..base._arrays import to_host
 from ..base._backends import Array, Output, backend_of
 from ..base._errors import name_lines
 from ..base._indices import spread
-from ..costs._placement import Passes
+from ..costs._scanner import Passes
 from ..geometry._distances import squared_distances
 from ..geometry._geometry import Geometry
 

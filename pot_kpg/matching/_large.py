@@ -10,7 +10,7 @@ import scipy.sparse
 from ..base._entries import listed
 from ..base._indices import slices
 from ..base._limits import TooLargeError, require_memory
-from ..costs._placement import Passes
+from ..costs._scanner import Passes
 from ..geometry._components import MOST_AXES
 from ..geometry._mesh import Surface
 from ..geometry._points import Points

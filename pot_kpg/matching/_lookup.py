@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from ..base._entries import entries, listed
-from ..costs._placement import Passes
+from ..costs._scanner import Passes
 from ..geometry._table import Table
 from ._evidence import Evidence
 from ._judge import folds, pair_tests

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from ..base._backends import Array
-from ..base._compiling import not_compiled
+from ..base._backends import Array, not_compiled
 from ..base._errors import warn
-from ..costs._placement import read_client
+from ..costs._scanner import read_client
 from ._columns import for_each_side, read_side
 from ._matching import Matching
 from ._request import Request, read_generator

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..base._compiling import not_compiled
+from ..base._backends import not_compiled
 from ..base._errors import warn
 from ..base._indices import spread
 from ._columns import are_keys, read_side

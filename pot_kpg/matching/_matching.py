@@ -21,10 +21,8 @@ from ._exclusion import allowed_mass, without_excluded
 from ._labels import class_probabilities
 from ._linear_maps import fit_motion
 from ._maps import FeatureMap
-from ._ranking import MOST_CANDIDATES, ranked_candidates
+from ._ranking import MOST_CANDIDATES, assigned, ranked_candidates, suggestions, table
 from ._side import Side
-from ._suggest import suggestions
-from ._table import assigned, table
 from ._transfer import copied_values, likeliest_items, mean_values
 
 _WILD = 4  # times the distance from the centre that nine rows in ten stay within

@@ -9,7 +9,7 @@ from scipy.special import expit
 from sklearn.utils import check_random_state
 
 from ..base._errors import warn
-from ..costs._placement import Passes
+from ..costs._scanner import Passes
 from ..geometry._geometry import Geometry
 from ..geometry._graph import Network
 from ..geometry._mesh import Surface

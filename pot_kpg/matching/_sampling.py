@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ..base._indices import slices, spread
-from ..costs._placement import Passes
+from ..costs._scanner import Passes
 from ..costs._search import nearest
 from ..geometry._mesh import Mesh, Surface
 from ..geometry._table import Table

@@ -10,7 +10,7 @@ from ..base._entries import argmax_in_rows, listed
 from ..base._limits import require_dense
 from ..base._names import Names, is_pandas, take_rows
 from ..base._values import as_array, is_missing, narrowed
-from ..plans._barycentres import barycentres
+from ..plans._plan import barycentres
 from ._side import Side
 
 _HALF = ("float16", "torch.float16")  # tensors that are widened on their way to the host

@@ -7,12 +7,11 @@ import scipy.sparse
 from ot.utils import OTResult
 
 from ..base._arrays import read_finite, read_sparse, refuse_entries, to_host
-from ..base._backends import Array, Output, is_tensor
-from ..base._compiling import not_compiled
+from ..base._backends import Array, Output, is_tensor, not_compiled
 from ..base._names import Names, aligned, feature_names, row_names
 from ..base._sparse import dense_tensor
-from ..plans._barycentres import barycentres
 from ..plans._lazy import LazyPlan
+from ..plans._plan import barycentres
 from ._result import operands
 
 

@@ -1,11 +1,10 @@
-"""The guiding matrix. It stands among the models because its GW divergence calls one."""
+"""The guiding matrix and the keypoint mask. The first one's GW divergence calls a model."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from ..base._backends import Array, Output, backend_of, float_bits
-from ..base._compiling import not_compiled
+from ..base._backends import Array, Output, backend_of, float_bits, not_compiled
 from ..base._devices import device_of
 from ..base._errors import warn
 from ..base._limits import AUTOGRAD_COPIES, require_dense
@@ -17,7 +16,7 @@ from ..guide._guide import dense_guide, read_guide_settings
 from ..guide._registry import DIVERGENCES, Divergence
 from ..guide._relations import Relations
 from ..problem._options import Options
-from ..problem._problem import Term, state_problem
+from ..problem._problem import Keypoints, Term, state_problem
 from ..problem._weights import read_weight_pair
 from ._balanced import Balanced
 from ._minimise import minimise
@@ -124,3 +123,44 @@ def _gromov_wasserstein(source: Relations, target: Relations) -> Array:
 
 
 DIVERGENCES["gw"] = Divergence(_gromov_wasserstein, max_entries=20_000)  # a solve for each
+
+
+@not_compiled
+def keypoint_mask(a: Array, b: Array, K: Array) -> Array:
+    """The pairs that a plan may use if it is to keep the keypoints matched.
+
+    For a keypoint pair (i, j), row i is forbidden outside the pair if ``a[i] <= b[j]``, and column
+    j if ``a[i] >= b[j]`` (Proposition A-1 of Gu et al., 2022). Weights that differ only by
+    rounding are equal. The solvers apply this mask by themselves.
+
+    Parameters
+    ----------
+    a : array-like, shape (m,)
+        Source weights.
+    b : array-like, shape (n,)
+        Target weights. The totals need not agree.
+    K : array-like, shape (U, 2)
+        Keypoint pairs (source index, target index).
+
+    Returns
+    -------
+    array of bool, shape (m, n)
+        True where mass may move, in the backend of the weights.
+
+    References
+    ----------
+    Gu, Yang, Zeng, Sun and Xu (2022). Keypoint-Guided Optimal Transport with Applications in
+    Heterogeneous Domain Adaptation. NeurIPS.
+
+    Examples
+    --------
+    >>> keypoint_mask([0.5, 0.5], [0.25, 0.25, 0.5], [(0, 1)])
+    array([[ True,  True,  True],
+           [ True, False,  True]])
+    """
+    weights = read_weight_pair(a, b, None)
+    shape = len(weights.a), len(weights.b)
+    require_dense("keypoint_mask", shape, 1 / 4)
+    allowed = Keypoints.of(read_pairs(K, shape), weights).mask(shape)
+    output = Output.of([a, b])
+    return output.nx.from_numpy(allowed, type_as=output.like > 0)

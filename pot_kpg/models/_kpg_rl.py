@@ -1,7 +1,6 @@
 """The public solvers on matrices that move all the mass: KPG-RL and KPG-RL-KP."""
 
-from ..base._backends import Array
-from ..base._compiling import not_compiled
+from ..base._backends import Array, not_compiled
 from ..problem._matrices import read_ground, read_linear
 from ..problem._options import read_options
 from ._balanced import Balanced

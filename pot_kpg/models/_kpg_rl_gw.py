@@ -1,10 +1,8 @@
 """The public solvers on matrices that also preserve each domain's inner structure."""
 
-from ..base._backends import Array
-from ..base._compiling import not_compiled
+from ..base._backends import Array, not_compiled
 from ..problem._matrices import read_quadratic
-from ..problem._model import read_mass
-from ..problem._options import read_options
+from ..problem._options import read_mass, read_options
 from ._balanced import Balanced
 from ._minimise import minimise
 from ._outcome import report_plan, report_value

@@ -1,10 +1,8 @@
 """The public solvers on matrices whose marginals may leave the weights."""
 
-from ..base._backends import Array
-from ..base._compiling import not_compiled
+from ..base._backends import Array, not_compiled
 from ..problem._matrices import read_linear
-from ..problem._model import read_mass, read_penalties
-from ..problem._options import read_options
+from ..problem._options import read_mass, read_options, read_penalties
 from ._minimise import minimise
 from ._outcome import report_plan, report_value
 from ._partial import Partial

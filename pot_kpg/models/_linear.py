@@ -11,9 +11,8 @@ from ..plans._matrix import SparsePlan, plan_of
 from ..problem._options import Options
 from ..solvers._linear import LinearSolver, solve_linear
 from ..solvers._solution import Solution
-from ._constraints import Constraints
+from ._constraints import Constraints, complete_potentials
 from ._outcome import Outcome
-from ._potentials import complete_potentials
 
 
 def minimise_linear(

@@ -1,8 +1,7 @@
 """From a model's constraints to its outcome."""
 
 from ..base._backends import Array
-from ..problem._model import Model
-from ..problem._options import Options
+from ..problem._options import Model, Options
 from ..problem._problem import Problem
 from ._balanced import Balanced
 from ._constraints import Constraints

@@ -16,8 +16,7 @@ from ..costs._cost import Cost
 from ..problem._options import Options
 from ..solvers._solution import Solution
 from ..solvers.pot._sinkhorn import SINKHORN_METHODS
-from ._constraints import Constraints
-from ._potentials import complete_potentials
+from ._constraints import Constraints, complete_potentials
 
 
 class Log(Stored, dict[str, Any]):

@@ -9,8 +9,7 @@ from ot.utils import OTResult
 from sklearn.exceptions import ConvergenceWarning
 
 from ..base._arrays import as_float64, refuse_entries, refuse_gradient, to_host
-from ..base._backends import Array, Output, backend_of, cast, float_bits, is_tensor
-from ..base._compiling import not_compiled
+from ..base._backends import Array, Output, backend_of, cast, float_bits, is_tensor, not_compiled
 from ..base._errors import warn
 from ..base._limits import require_dense, require_sparse
 from ..base._names import Names, aligned

@@ -18,8 +18,7 @@ from ..base._scalars import read_choice
 from ..geometry._across import require_common_space
 from ..geometry._geometry import Geometry
 from ..guide._guide import GuideSettings
-from ..problem._model import Model
-from ..problem._options import Options
+from ..problem._options import Model, Options
 from ..problem._problem import Problem
 from ..problem._weights import Weights
 from ..solvers._landmarks import CELLS, is_small

@@ -5,16 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from ..base._arrays import read_mask, refuse_gradient
-from ..base._backends import Array, Output
-from ..base._compiling import not_compiled
+from ..base._backends import Array, Output, not_compiled
 from ..base._devices import device_of
 from ..base._pairs import read_pairs
-from ..costs._placement import read_client
+from ..costs._scanner import read_client
 from ..geometry._metrics import Metric
 from ..geometry._reading import read_geometries
 from ..guide._guide import read_guide_settings
-from ..problem._model import read_model
-from ..problem._options import read_sample_options
+from ..problem._options import read_model, read_sample_options
 from ..problem._weights import read_weight_pair
 from ._guided import solve_with_relations
 from ._result import Result, warn_of_result

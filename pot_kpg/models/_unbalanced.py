@@ -13,8 +13,7 @@ from ..solvers._linear import LinearSolver
 from ..solvers._marginals import Fixed, Penalised, kl_divergence
 from ..solvers._solution import Solution
 from ._balanced import Balanced
-from ._constraints import Constraints, floored_log
-from ._potentials import cheapest_moves
+from ._constraints import Constraints, cheapest_moves, floored_log
 
 
 class Unbalanced(Constraints):

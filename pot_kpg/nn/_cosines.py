@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._tensors import full_precision
+from ._loss import full_precision
 
 
 class _Products(torch.autograd.Function):

@@ -12,9 +12,8 @@ from ..base._errors import name_lines, warn
 from ..base._limits import require_memory
 from ..base._scalars import read_choice, read_count, read_fraction, read_positive, read_threshold
 from ._cosines import cosines
-from ._loss import Loss, optional
+from ._loss import Loss, check_tensor, full_precision, optional, widen
 from ._plans import proximal_plans, rank_affinity
-from ._tensors import check_tensor, full_precision, widen
 
 _REDUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "mean": torch.mean,

@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..base._backends import Output
-from ..base._compiling import not_compiled
+from ..base._backends import Output, not_compiled
 from ..base._devices import device_of
 from ..base._errors import warn
 from ..base._limits import SOLVER_COPIES, require_memory
@@ -23,9 +22,8 @@ from ..problem._matrices import read_cost
 from ..problem._options import Options
 from ..problem._problem import state_problem
 from ..problem._weights import read_weight_pair
-from ._loss import Loss, optional
+from ._loss import Loss, check_tensor, full_precision, optional, widen
 from ._recomputation import fingerprint, recall, remember
-from ._tensors import check_tensor, full_precision, widen
 
 # Float64 copies at the peak of a forward and backward pass.
 _COST_COPIES, _FEATURE_COPIES, _LOGIT_COPIES = 16, 10, 4

@@ -15,7 +15,7 @@ from ..base._indices import spread
 from ..base._names import Names, named
 from ..base._threads import GLOBAL_STATE
 from ..geometry._graph import Graph
-from ..plans._barycentres import barycentres
+from ..plans._plan import barycentres
 from ._canvas import PLAIN
 from ._input import Drawable
 from ._sides import in_plane

@@ -12,7 +12,7 @@ from ..geometry._mesh import Mesh
 from ..geometry._mesh_repair import area_vectors
 from ..geometry._scaling import unit_rows
 from ..matching._matching import Matching
-from ..plans._barycentres import barycentres
+from ..plans._plan import barycentres
 from ._canvas import KEYPOINT, read_axes
 from ._input import Drawable
 from ._sides import name_sides

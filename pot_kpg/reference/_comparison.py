@@ -5,15 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..base._backends import Array
-from ..base._compiling import not_compiled
+from ..base._backends import Array, not_compiled
 from ..base._errors import warn
 from ..models._minimise import constraints_of, minimise
 from ..models._outcome import Outcome
 from ..models._route import methods_for
 from ..problem._matrices import read_linear, read_quadratic
-from ..problem._model import Model, read_mass, read_penalties
-from ..problem._options import Options, read_options
+from ..problem._options import Model, Options, read_mass, read_options, read_penalties
 from ..problem._problem import Problem
 from ._programs import BalancedProgram, PartialProgram, Program, UnbalancedProgram
 from ._table import Comparison, Row

@@ -3,12 +3,10 @@
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from ..base._backends import Array
-from ..base._compiling import not_compiled
+from ..base._backends import Array, not_compiled
 from ..base._errors import warn
 from ..problem._matrices import read_ground, read_linear
-from ..problem._model import read_penalties
-from ..problem._options import Options, read_options
+from ..problem._options import Options, read_options, read_penalties
 from ._programs import BalancedProgram, PartialProgram, Program, UnbalancedProgram
 
 

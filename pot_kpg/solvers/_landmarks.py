@@ -19,7 +19,7 @@ from ..base._limits import SOLVER_COPIES, require_dense
 from ..base._threads import GLOBAL_STATE, ignoring
 from ..costs._dense import DenseCost
 from ..costs._factored import FactoredCost
-from ..costs._placement import Passes
+from ..costs._scanner import Passes
 from ..plans._lazy import LazyPlan
 from ..plans._matrix import SparsePlan
 from ..problem._options import Options

@@ -12,8 +12,8 @@ from ._landmarks import is_small, solve_on_landmarks
 from ._marginals import Marginal
 from ._solution import Solution
 from .entropic._sinkhorn import solve_entropic
+from .exact._limit import solve_exact_unbalanced
 from .exact._simplex import solve_exact
-from .exact._unbalanced import solve_exact_unbalanced
 from .pot._sinkhorn import SINKHORN_METHODS, sinkhorn_by_pot
 
 LinearSolver: TypeAlias = Callable[[Cost, Marginal, Marginal, Options], Solution]

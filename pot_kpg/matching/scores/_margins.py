@@ -13,7 +13,7 @@ from scipy.optimize import isotonic_regression
 from ...base._entries import entries
 from ...base._indices import spread
 from ...costs._factored import FactoredCost
-from ...costs._placement import Passes
+from ...costs._scanner import Passes
 from ...costs._search import Search
 from ...geometry._scaling import unit_rows
 from .._transport import prior_log_odds

@@ -15,7 +15,7 @@ import scipy.sparse
 
 from ...base._entries import entries, listed, values_at, with_values
 from ...base._indices import slices, spread
-from ...costs._placement import Passes
+from ...costs._scanner import Passes
 from ...costs._search import REGRET
 from ...costs._sparse import SparseCost
 from ...geometry._components import Components

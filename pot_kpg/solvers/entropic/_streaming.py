@@ -10,18 +10,17 @@ import scipy.sparse
 
 from ...base._devices import HOST, device_of, fetch
 from ...base._indices import slices, spread
-from ...costs._bounds import pays_to_bound, upper_bound
 from ...costs._dense import DenseCost
+from ...costs._extremes import pays_to_bound, upper_bound
 from ...costs._factored import FactoredCost
 from ...costs._sampling import assemble, draw, exponentiate, noise
 from ...costs._scanner import Pass, Scanner, Tally
-from ...costs._tiles import TiledPass
 from ...plans._lazy import Gibbs, LazyPlan
 from ...problem._options import Options
 from .._cells import Cells, bisect
 from .._marginals import Marginal, Response
 from ._kernel import PROGRESS, Kernel, Sweep
-from ._skipping import TileBounds
+from ._skipping import TileBounds, TiledPass
 
 _PAIRS_PER_POINT = 32  # and as many again
 _FLOAT32 = 6e-8  # the relative rounding
