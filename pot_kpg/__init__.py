@@ -39,7 +39,7 @@ from .models._kpg_rl_relaxed import (
 )
 from .models._sample import solve_sample
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "ConvergenceWarning",

@@ -1,8 +1,8 @@
 """The objects that a release stores as test data, and the questions that they must answer.
 
 Run ``python tests/stored/samples.py FORMAT`` with the release that introduces a format. Format 1
-was written with commit 07b6e14, and format 2 with release 0.2.0. Beside each pickle lie the answers
-that its object gave. A file that exists is never written again.
+was written with commit 07b6e14, format 2 with release 0.2.0, and format 3 with 0.3.0. Beside each
+pickle lie the answers that its object gave. A file that exists is never written again.
 """
 
 import contextlib
@@ -35,6 +35,10 @@ AS_IF_LARGE = {
         "pot_kpg.models._route._DENSE_UP_TO": 0,
     },
 }
+AS_IF_LARGE[3] = AS_IF_LARGE[2] | {
+    "pot_kpg.matching._large._ALL_PAIRS": 10**4,
+    "pot_kpg.matching._large._SAMPLE": 100,
+}
 
 DATA = kpg.datasets.make_blobs(n_per_class=8, random_state=0)
 Xs, Xt, K, ys = DATA.Xs, DATA.Xt, DATA.K, DATA.ys
@@ -46,6 +50,7 @@ FACES, PAIRS, NAMES = (
     [f"s{i}" for i in range(24)],
 )
 EDGES = scipy.sparse.csr_array((np.ones(len(FACES)), FACES[:, :2].T), (len(Xs), len(Xs)))
+LONG = np.random.default_rng(0).normal(size=(300, 6))
 
 
 def small():
@@ -72,6 +77,13 @@ def large():
         "result_sparse": kpg.solve_sample(Xs, Xt, K, lazy=True),
         "result_landmarks": kpg.solve_sample(Xs, Xt, K, reg=0.01, method="landmarks"),
     }
+
+
+def sampled():
+    """Since format 3: a match that was learned on samples."""
+    found = kpg.match(LONG, LONG[::-1] @ np.tri(6), [(i, len(LONG) - 1 - i) for i in range(12)])
+    assert found._history[0] == "TableScore"
+    return {"sampled_tables": found}
 
 
 def matchings():
@@ -236,6 +248,18 @@ def _report(name, found):
     return answers
 
 
+def _sampled(name, found):
+    return {
+        "partner": found.partner,
+        "confidence": found.confidence,
+        "back": found.T.partner,
+        "values": found.transfer(LONG[:, 0]),
+        "images": found.transform(LONG[:5] + 0.1),
+        "map": np.vstack(found.affine_map()),
+        "report": [*found.overlap, *found.keypoint_trust, found.reliable],
+    }
+
+
 def _many(name, every):
     Z = np.vstack(list(every.embed(2).values()))
     found = {"table": every.to_frame().round(6).to_csv(), "embedding": Z @ Z.T}
@@ -259,16 +283,13 @@ def _loss(name, state):
 
 
 def write(version):
-    """Format 3 differs from format 2 in the matchings, and has further kinds of domain."""
-    objects = matchings() | reports() if version > 1 else {}
-    if version == 3:
-        objects |= newer_domains()
-    if version < 3:
-        objects |= small() | losses() | (domains() if version > 1 else {})
-        with contextlib.ExitStack() as stack:
-            for constant, size in AS_IF_LARGE[version].items():
-                stack.enter_context(mock.patch(constant, size))
-            objects |= large()
+    objects = small() | losses()
+    if version > 1:
+        objects |= matchings() | reports() | domains() | (newer_domains() if version > 2 else {})
+    with contextlib.ExitStack() as stack:
+        for constant, size in AS_IF_LARGE[version].items():
+            stack.enter_context(mock.patch(constant, size))
+        objects |= large() | (sampled() if version > 2 else {})
     folder = Path(__file__).parent / f"format{version}"
     folder.mkdir(exist_ok=True)
     for name, stored in objects.items():
