@@ -1,9 +1,6 @@
 """Ways to put scores on a common scale."""
 
 import numpy as np
-from sklearn.preprocessing import normalize
-
-from ..base._threads import GLOBAL_STATE
 
 
 def standardise(scores: np.ndarray, evenness: float = 1.0) -> np.ndarray:
@@ -16,9 +13,12 @@ def standardise(scores: np.ndarray, evenness: float = 1.0) -> np.ndarray:
 
 
 def unit_rows(X: np.ndarray) -> np.ndarray:
-    """A row that is 0 but for rounding is left as it is."""
-    with GLOBAL_STATE:
-        return normalize(X)
+    """A row that is 0 but for rounding is left as it is.
+
+    scikit-learn's ``normalize`` does the same, but its checks took a tenth of a small match.
+    """
+    lengths = np.sqrt(np.einsum("ij,ij->i", X, X))[:, None]
+    return X / np.where(lengths < 10 * np.finfo(lengths.dtype).eps, 1, lengths)
 
 
 def on_sphere(Z: np.ndarray, dimension: float) -> np.ndarray:
