@@ -29,6 +29,8 @@ import pot_kpg as kpg
 from pot_kpg.geometry._mesh import Surface
 from pot_kpg.matching.scores import _modes
 
+some_draws = pytest.mark.parametrize("draws", [2, pytest.param(4, marks=pytest.mark.long)])
+
 
 @pytest.fixture(scope="module")
 def posed():
@@ -36,9 +38,10 @@ def posed():
     return source, target, match(source, target)
 
 
-def test_five_pairs_match_another_sample_in_another_pose():
+@some_draws
+def test_five_pairs_match_another_sample_in_another_pose(draws):
     errors = []
-    for source, target in map(poses, range(4)):
+    for source, target in map(poses, range(draws)):
         found = match(source, target)
         errors.append(
             [misses(found, source, target).mean(), misses(found.T, target, source).mean()]
@@ -68,7 +71,7 @@ def test_a_matching_and_a_mesh_pickle(posed):
     np.testing.assert_array_equal(again.candidates(3), found.candidates(3))
 
 
-@pytest.mark.parametrize("scale", [1e-100, 1e100])
+@pytest.mark.parametrize("scale", [1e-100, pytest.param(1e100, marks=pytest.mark.long)])
 def test_placement_units_and_vertex_order_do_not_matter(scale, posed, rng):
     source, target, found = posed
     other = moved(target, rng, scale)
@@ -114,7 +117,7 @@ def test_holes(rng):
     assert misses(found, source, target).mean() < 0.8 and found.reliable
 
 
-@pytest.mark.parametrize("is_source", [True, False])
+@pytest.mark.parametrize("is_source", [True, pytest.param(False, marks=pytest.mark.long)])
 def test_a_partial_scan_finds_its_place_on_the_whole(is_source):
     errors = []
     for seed in range(3 * is_source, 3 + 2 * is_source):
@@ -214,25 +217,27 @@ def test_useless_features_do_no_harm(posed, rng):
 
 
 @pytest.mark.filterwarnings("ignore:The match is not reliable")
-def test_a_wrong_pair_is_set_aside():
+@some_draws
+def test_a_wrong_pair_is_set_aside(draws):
     """Four right pairs may be too few to show that the match is reliable."""
     errors, set_aside = [], 0
-    for source, target in map(poses, range(4)):
+    for source, target in map(poses, range(draws)):
         K = pairs(source, target)
         K[2, 1] = nearest(-source.spots[K[2:3, 0]], target)[0]
         found = match(source, target, K)
         assert not found.reliable or np.delete(found.keypoint_trust, 2).min() >= 0.5
         set_aside += found.reliable and found.keypoint_trust[2] < 0.5
         errors.append(misses(found, source, target).mean())
-    assert set_aside >= 3 and np.mean(errors) < 0.7 and max(errors) < 0.85
+    assert set_aside >= draws - 1 and np.mean(errors) < 0.7 and max(errors) < 0.85
 
 
-def test_random_pairs_say_so(posed, rng):
+@some_draws
+def test_random_pairs_say_so(posed, rng, draws):
     """By the level of the test, one draw in twenty may pass."""
     with pytest.warns(UserWarning, match="not reliable.*Check the pairs"):
-        draws = [match(*posed[:2], rng.integers(N, size=(6, 2))) for _ in range(4)]
-    failed = [found for found in draws if not found.reliable]
-    assert len(failed) >= 3 and max(np.quantile(f.confidence, 0.95) for f in failed) < 0.1
+        tried = [match(*posed[:2], rng.integers(N, size=(6, 2))) for _ in range(draws)]
+    failed = [found for found in tried if not found.reliable]
+    assert len(failed) >= draws - 1 and max(np.quantile(f.confidence, 0.95) for f in failed) < 0.1
 
 
 def test_confidence_means_what_it_says(posed):

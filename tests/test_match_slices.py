@@ -14,9 +14,10 @@ def bend(P):
     return (P + 0.04 * np.sin(4.4 * P[:, ::-1] + 1)) @ [[0.6, -0.8], [0.8, 0.6]]
 
 
-def test_slices_align_as_by_a_spline_and_better_with_noisy_genes():
+@pytest.mark.parametrize("draws", [1, pytest.param(2, marks=pytest.mark.long)])
+def test_slices_align_as_by_a_spline_and_better_with_noisy_genes(draws):
     errors = []
-    for rng in map(np.random.default_rng, range(2)):
+    for rng in map(np.random.default_rng, range(draws)):
         X, Z = rng.random((400, 2)), rng.random((400, 2)) + [0.3, 0]
         waves, shared, Y = 6 * rng.normal(size=(2, 15)), X[:, 0] > 0.3, bend(Z)
         genes = tuple(np.sin(P @ waves) + rng.normal(size=(400, 15)) for P in (X, Z))

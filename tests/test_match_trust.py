@@ -43,7 +43,7 @@ def test_wrong_pairs_are_found_and_set_aside(rng):
     assert "4 of 20" in repr(found) and repr(tuple(K[0].tolist())) in repr(found)
 
 
-@pytest.mark.parametrize("draws", [6, pytest.param(30, marks=pytest.mark.long)])
+@pytest.mark.parametrize("draws", [3, pytest.param(30, marks=pytest.mark.long)])
 @pytest.mark.parametrize("case", ["random pairs", "unrelated data", "random pairs of classes"])
 def test_evidence_that_fits_by_chance_is_not_reliable(case, draws):
     """The verdict is a test at the 5% level, so one draw in twenty may pass."""
