@@ -6,10 +6,12 @@ import ot
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist
 from scipy.special import rel_entr, softmax
 
 import pot_kpg as kpg
+from pot_kpg.costs._scanner import Passes
+from pot_kpg.geometry._diameter import farthest_pair
 
 K = np.array([(3, 0), (0, 5), (7, 2), (5, 6)])
 FORMULAS = {
@@ -159,3 +161,18 @@ def test_one_keypoint_is_no_guide(points, divergence):
 def test_bad_input(points, change, message):
     with pytest.raises(ValueError, match=message):
         kpg.guiding_matrix(**{"Xs": points[0], "Xt": points[1], "K": K, **change})
+
+
+@pytest.mark.parametrize("kind", ["isotropic", "few axes", "sphere", "two points", "far off"])
+@pytest.mark.parametrize("features", [3, 200])
+def test_the_bounds_never_rule_out_the_farthest_pair(kind, features, rng):
+    X = rng.normal(size=(900, features))
+    X = {
+        "isotropic": X,
+        "few axes": X / np.arange(1, features + 1),
+        "sphere": X / np.linalg.norm(X, axis=1, keepdims=True),
+        "two points": X[rng.integers(2, size=900)],
+        "far off": X + 1e6,
+    }[kind]
+    i, j = farthest_pair(X.__getitem__, len(X), Passes())
+    assert_allclose(np.linalg.norm(X[i] - X[j]), pdist(X).max(), rtol=1e-12)

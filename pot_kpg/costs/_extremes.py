@@ -37,13 +37,18 @@ def _narrowed(rows: np.ndarray, matrix: Any, bound: Any, passes: Passes) -> tupl
     """Without the rows in which an upper bound stays below an entry of the matrix."""
     if len(rows) * matrix.shape[1] <= _ONE_PRODUCT:
         return rows, matrix
-    # On a device, the caller may have let float32 products round more coarsely.
-    dtype = np.float32 if passes.device == HOST else np.float64
-    with contextlib.closing(passes.scanner(bound, "scaling")) as scanner:
-        tops = _row_maxima(scanner, dtype) + bound.float32_rounding()
+    tops = row_bounds(bound, passes)
     reached = matrix.rows(np.argsort(tops)[-16:]).max()
     kept = np.flatnonzero(~(tops < reached))
     return rows[kept], matrix.take(kept, slice(None))
+
+
+def row_bounds(matrix: Any, passes: Passes) -> np.ndarray:
+    """Each row's maximum, or a little more."""
+    # On a device, the caller may have let float32 products round more coarsely.
+    dtype = np.float32 if passes.device == HOST else np.float64
+    with contextlib.closing(passes.scanner(matrix, "scaling")) as scanner:
+        return _row_maxima(scanner, dtype) + matrix.float32_rounding()
 
 
 def likely_rows(scores: Callable[[slice], np.ndarray], size: int) -> np.ndarray:

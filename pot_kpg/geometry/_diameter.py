@@ -7,10 +7,12 @@ import numpy as np
 
 from ..base._indices import slices, spread
 from ..base._limits import require_memory
-from ..costs._extremes import PROBES, largest_entry, likely_rows
+from ..costs._extremes import PROBES, largest_entry, likely_rows, row_bounds
 from ..costs._scanner import Passes
 from ._distances import distance_factors, squared_distances
 
+_FEW = 256  # points, whose distances are sooner computed than bounded
+_AXES = 40  # more rule out more points, in a slower pass
 _BLOCK = 2**21  # distances, at a time
 
 
@@ -21,17 +23,36 @@ def farthest_pair(
     probes = points(spread(size, PROBES))
     if passes.sampled:
         kept = likely_rows(lambda rows: squared_distances(points(rows), probes), size)
-    else:  # points too close to the centre cannot be an end
-        centre, parts = probes.mean(0), slices(size, min(1024, _BLOCK // probes.shape[1]))
-        radii = np.concatenate([np.linalg.norm(points(rows) - centre, axis=1) for rows in parts])
-        outer = points(np.argsort(radii)[-PROBES:])
-        reached = max(squared_distances(outer, others).max() for others in (probes, outer))
-        kept = np.flatnonzero((radii + radii.max()) ** 2 >= reached * (1 - 1e-9))
+    else:
+        kept = _possible_ends(points, size, probes, passes) if size > _FEW else np.arange(size)
     what = f"The largest distance among {len(kept):,} points of {probes.shape[1]:,} features"
     require_memory(what, 72 * len(kept) * probes.shape[1], "Use fewer features, as from PCA.")
     X = points(kept)
     first, second = largest_entry(distance_factors(X, X), passes)
     return int(kept[first]), int(kept[second])
+
+
+def _possible_ends(
+    points: Callable[[Any], np.ndarray], size: int, probes: np.ndarray, passes: Passes
+) -> np.ndarray:
+    """Two points lie at most as far apart as if, beyond the main axes, they were opposite."""
+    centre, parts = probes.mean(0), []
+    axes = np.linalg.qr((probes - centre).T @ ((probes - centre) @ (probes[:_AXES] - centre).T))[0]
+    for rows in slices(size, min(256, _BLOCK // len(centre))):
+        centred = points(rows) - centre
+        main = centred @ axes
+        rest = (1 + 1e-12) * np.einsum("ij,ij->i", centred, centred) - (main * main).sum(1)
+        parts.append(np.column_stack([main, np.sqrt(rest)]))
+    thin = np.vstack(parts)
+    radii = np.linalg.norm(thin, axis=1)
+    outer = points(np.argsort(radii)[-PROBES:])
+    reached = max(squared_distances(outer, others).max() for others in (probes, outer))
+    kept = np.flatnonzero((radii + radii.max()) ** 2 >= reached * (1 - 1e-9))
+    if len(kept) <= _FEW or len(centre) <= _AXES:
+        return kept
+    thin = thin[kept]
+    bound = distance_factors(thin, np.c_[thin[:, :-1], -thin[:, -1]], centred=True)
+    return kept[row_bounds(bound, passes) >= reached * (1 - 1e-9)]
 
 
 def largest_distance(X: np.ndarray, distances: Callable, passes: Passes) -> float:
