@@ -1,5 +1,7 @@
 """Problems large enough for a shortlist have the optimum that POT finds on all pairs."""
 
+import re
+
 import numpy as np
 import ot
 import pytest
@@ -67,3 +69,14 @@ def test_gromov_wasserstein_ends_where_emd_finds_no_better_vertex(power, rng):
     slope = (ot.gromov.gwggrad(*parts, P) + G) / 2
     assert np.vdot(P, slope) - ot.emd2(a, b, slope, numItermax=10**8) < 1e-8
     assert_allclose(log["loss"][-1], (ot.gromov.gwloss(*parts, P) + np.vdot(P, G)) / 2, rtol=1e-9)
+
+
+@pytest.mark.parametrize("period", [2, 8, 12, 31])
+def test_the_list_stays_short_where_the_classes_take_turns(period, rng, capsys):
+    n = 96 * 12
+    centres, classes = 3 * rng.normal(size=(period, 5)), np.arange(n) % period
+    M = ot.dist(*(centres[classes] + 0.3 * rng.normal(size=(n, 5)) for _ in "st"))
+    P = kpg.kpg_rl([], [], None, M, [], verbose=True)
+    listed = re.search(r"round 1: ([\d,]+) pairs", capsys.readouterr().out)[1]
+    assert int(listed.replace(",", "")) < 60 * n
+    assert_allclose(np.vdot(P, M), ot.emd2([], [], M, numItermax=10**8), rtol=1e-10)

@@ -13,6 +13,7 @@ from ._distances import distance_factors, squared_distances
 
 _FEW = 256  # points, whose distances are sooner computed than bounded
 _AXES = 40  # more rule out more points, in a slower pass
+_MARGIN = 1e-9  # for rounding, which could make a square negative or rule out a true end
 _BLOCK = 2**21  # distances, at a time
 
 
@@ -38,21 +39,22 @@ def _possible_ends(
     """Two points lie at most as far apart as if, beyond the main axes, they were opposite."""
     centre, parts = probes.mean(0), []
     axes = np.linalg.qr((probes - centre).T @ ((probes - centre) @ (probes[:_AXES] - centre).T))[0]
-    for rows in slices(size, min(256, _BLOCK // len(centre))):
+    for rows in slices(size, min(_FEW, _BLOCK // len(centre))):
         centred = points(rows) - centre
         main = centred @ axes
-        rest = (1 + 1e-12) * np.einsum("ij,ij->i", centred, centred) - (main * main).sum(1)
+        rest = (1 + _MARGIN) * np.einsum("ij,ij->i", centred, centred) - (main * main).sum(1)
         parts.append(np.column_stack([main, np.sqrt(rest)]))
     thin = np.vstack(parts)
     radii = np.linalg.norm(thin, axis=1)
     outer = points(np.argsort(radii)[-PROBES:])
     reached = max(squared_distances(outer, others).max() for others in (probes, outer))
-    kept = np.flatnonzero((radii + radii.max()) ** 2 >= reached * (1 - 1e-9))
+    reached *= 1 - _MARGIN
+    kept = np.flatnonzero((radii + radii.max()) ** 2 >= reached)
     if len(kept) <= _FEW or len(centre) <= _AXES:
         return kept
     thin = thin[kept]
     bound = distance_factors(thin, np.c_[thin[:, :-1], -thin[:, -1]], centred=True)
-    return kept[row_bounds(bound, passes) >= reached * (1 - 1e-9)]
+    return kept[row_bounds(bound, passes) >= reached]
 
 
 def largest_distance(X: np.ndarray, distances: Callable, passes: Passes) -> float:

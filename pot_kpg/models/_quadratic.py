@@ -70,7 +70,7 @@ def minimise_quadratic(constraints: Constraints, options: Options, G0: Array = N
     if not options.reg:
         i, j = found.plan.matrix.nonzero()
         plan[i, j] *= plan[i, j] > _DUST * np.minimum(problem.a[i], problem.b[j])
-    whole = plan_of(plan).pinned_to(pairs.i, pairs.j, pairs.mass)
+    whole = plan_of(plan).pinned_to(pairs.i, pairs.j, pairs.mass)  # likewise
     return outcome(
         replace(found, plan=whole, err=violation(constraints, plan)),
         quadratic=objective.distortion(plan, best.quadratic),

@@ -7,12 +7,7 @@ import numpy as np
 
 from ..base._backends import is_traced
 from ..base._devices import HOST, device_of
-from ..base._limits import (
-    SOLVER_COPIES,
-    has_room,
-    require_memory,
-    require_solver,
-)
+from ..base._limits import SOLVER_COPIES, has_room, require_memory, require_solver
 from ..base._pairs import Pairs
 from ..base._scalars import read_choice
 from ..geometry._across import require_common_space
@@ -109,9 +104,9 @@ def route_of_task(
     model, shape = task.model, (len(task.source), len(task.target))
     pairs, obstacle = shape[0] * shape[1], _obstacle(task, guide, options)
     # Each step of GW is a whole lazy solve, which must be asked for.
-    may_go_lazy = if_large and not obstacle and model.name != "gw"
-    if may_go_lazy and (pairs > _DENSE_UP_TO or not has_room(_DENSE_BYTES * pairs)):
-        options = replace(options, lazy=True, tol=_AUTOMATIC_TOL, method=str(if_large))
+    free = not obstacle and model.name != "gw"
+    if if_large and free and (pairs > _DENSE_UP_TO or not has_room(_DENSE_BYTES * pairs)):
+        options = replace(options, lazy=True, tol=_AUTOMATIC_TOL, method=if_large)
     if options.lazy and obstacle:
         raise ValueError(
             f"{obstacle[0]} needs whole matrices, so it has no lazy form. Use {obstacle[1]}, or "
@@ -135,7 +130,7 @@ def _with_accuracy(options: Options, shape: tuple[int, int]) -> Options:
 
 
 def has_factored_structures(sides: tuple[Any, Any], options: Options) -> bool:
-    """Whether GW gets its structures as factors, from which a dense problem gains too."""
+    """Whether GW gets its structures as factors, which also make a dense gradient faster."""
     thin = all(
         side.squared and not side.traced and len(side) >= max(_FACTORS_FROM, 2 * side.rows.shape[1])
         for side in sides

@@ -41,7 +41,7 @@ def starts(
     start = _independent_coupling(constraints, objective, options.lazy)
     # It uses the forbidden pairs, and is no sparse plan. Then the first step is taken in full.
     if problem.forbidden is not None or (options.lazy and not options.reg):
-        gradient = start[1] or objective.gradient(start[0])
+        gradient = objective.gradient(start[0]) if start[1] is None else start[1]
         start = solve(gradient + objective.linear, options).plan, None
         del gradient
     yield start

@@ -135,8 +135,11 @@ def _pick(prices: np.ndarray, rows: slice, counts: np.ndarray, below: float) -> 
         # The minima of groups of columns give nearly the same bound as all prices, and sooner.
         depth = max(n // (_GROUPS * count), 1)
         minima = part[:, : n - n % depth].reshape(len(i), depth, -1).min(1)
-        bounds = np.partition(minima, count - 1)[:, count - 1, None]
-        k, j = np.divmod(np.flatnonzero(part <= bounds), n)
+        for values in (minima, part):
+            places = np.flatnonzero(part <= np.partition(values, count - 1)[:, count - 1, None])
+            if len(places) <= 2 * count * len(i):  # else the cheap columns lie in a few groups
+                break
+        k, j = np.divmod(places, n)
         picked.append((rows.start + i[k]) * n + j)
     return Tally((np.concatenate(picked),))
 

@@ -131,9 +131,9 @@ class Descent:
         return cost + DenseCost(size * np.random.default_rng(0).random(cost.shape))
 
     def _frank_wolfe_steps(self) -> None:
-        """Sums of factors would grow with each step, so a lazy gradient is always found anew."""
+        # These steps add gradients up, and sums of factors would grow without end.
         objective, whole = self._objective, not self._options.lazy
-        short_steps_left = _MAX_SHORT_STEPS * whole
+        short_steps_left = _MAX_SHORT_STEPS if whole else 0
         while True:
             step, vertex, before = self._aim(), self._target.plan, self.loss[-1]
             if not step.matrix.max() > 0:

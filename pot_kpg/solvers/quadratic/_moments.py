@@ -97,7 +97,8 @@ class FactoredQuadratic:
 class MomentDescent(Descent):
     """Lazy entropic plans cannot be mixed, so only their moments are.
 
-    The first step is taken in full, and the result is the solution of the last linear problem.
+    It only runs, and judges no other plan. Its `loss` begins with the solution of the first linear
+    problem, and its result is that of the last.
     """
 
     def _move_to(self, plan: Any, gradient: Cost | None = None) -> None:
