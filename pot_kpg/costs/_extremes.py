@@ -86,18 +86,27 @@ def upper_bound(matrix: Any, sign: int = 1) -> Any:
     ratios = np.sqrt(np.where(varies, widths[1], 1) / np.where(varies, widths[0], 1))
     scales = varies * ratios, varies / ratios
     seen = np.vstack([(samples[side] - centres[side]) * scales[side] for side in (0, 1)])
-    axes = np.linalg.qr(seen.T @ (seen @ seen[spread(len(seen), _RANK)].T))[0]
-    thin = []
+    axes, thin = main_axes(seen), []
     for side, factor in enumerate(factors):
         parts = []
         for rows in slices(len(factor), _LEARNED):
             centred = factor[rows] - centres[side]
             own = (centred if side == 0 else factor[rows]) @ centres[1 - side]
             centred *= scales[side]
-            main, squares = centred @ axes, np.einsum("ij,ij->i", centred, centred)
-            rest = np.sqrt((1 + 1e-12) * squares - np.einsum("ij,ij->i", main, main))
+            main, rest = projected(centred, axes)
             ends = (own, np.ones_like(own)) if side == 0 else (np.ones_like(own), own)
             signed = np.column_stack([main, *ends]) * (sign if side == 0 else 1)
             parts.append(np.column_stack([rest, signed]))
         thin.append(np.vstack(parts))
     return type(matrix)(*thin)
+
+
+def main_axes(centred: np.ndarray) -> np.ndarray:
+    """Orthonormal columns that span about the main directions of some rows."""
+    return np.linalg.qr(centred.T @ (centred @ centred[spread(len(centred), _RANK)].T))[0]
+
+
+def projected(rows: np.ndarray, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The coordinates on the axes, and the length of the rest with a margin for its rounding."""
+    main, squares = rows @ axes, np.einsum("ij,ij->i", rows, rows)
+    return main, np.sqrt((1 + 1e-12) * squares - np.einsum("ij,ij->i", main, main))

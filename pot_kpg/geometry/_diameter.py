@@ -7,13 +7,12 @@ import numpy as np
 
 from ..base._indices import slices, spread
 from ..base._limits import require_memory
-from ..costs._extremes import PROBES, largest_entry, likely_rows, row_bounds
+from ..costs._extremes import PROBES, largest_entry, likely_rows, main_axes, projected, row_bounds
 from ..costs._scanner import Passes
 from ._distances import distance_factors, squared_distances
 
 _FEW = 256  # points, whose distances are sooner computed than bounded
-_AXES = 40  # more rule out more points, in a slower pass
-_MARGIN = 1e-9  # for rounding, which could make a square negative or rule out a true end
+_MARGIN = 1e-9  # for rounding, which could rule out a true end
 _BLOCK = 2**21  # distances, at a time
 
 
@@ -37,20 +36,15 @@ def _possible_ends(
     points: Callable[[Any], np.ndarray], size: int, probes: np.ndarray, passes: Passes
 ) -> np.ndarray:
     """Two points lie at most as far apart as if, beyond the main axes, they were opposite."""
-    centre, parts = probes.mean(0), []
-    axes = np.linalg.qr((probes - centre).T @ ((probes - centre) @ (probes[:_AXES] - centre).T))[0]
-    for rows in slices(size, min(_FEW, _BLOCK // len(centre))):
-        centred = points(rows) - centre
-        main = centred @ axes
-        rest = (1 + _MARGIN) * np.einsum("ij,ij->i", centred, centred) - (main * main).sum(1)
-        parts.append(np.column_stack([main, np.sqrt(rest)]))
-    thin = np.vstack(parts)
+    centre = probes.mean(0)
+    axes, parts = main_axes(probes - centre), slices(size, min(_FEW, _BLOCK // len(centre)))
+    thin = np.vstack([np.column_stack(projected(points(rows) - centre, axes)) for rows in parts])
     radii = np.linalg.norm(thin, axis=1)
     outer = points(np.argsort(radii)[-PROBES:])
     reached = max(squared_distances(outer, others).max() for others in (probes, outer))
     reached *= 1 - _MARGIN
     kept = np.flatnonzero((radii + radii.max()) ** 2 >= reached)
-    if len(kept) <= _FEW or len(centre) <= _AXES:
+    if len(kept) <= _FEW or axes.shape[1] == len(centre):
         return kept
     thin = thin[kept]
     bound = distance_factors(thin, np.c_[thin[:, :-1], -thin[:, -1]], centred=True)
