@@ -55,11 +55,12 @@ def read_pairs(K: Array, shape: tuple[int, ...], repeats: bool = False) -> Pairs
             f"K has the keypoint pair {show(number)}, but a {sides[side]} index must be a whole "
             f"number in the range 0 to {shape[side] - 1}."
         )
-    ordered = np.sort(pairs.T)
-    for side, place in () if repeats else np.argwhere(ordered[:, 1:] == ordered[:, :-1]):
-        first, second = np.flatnonzero(pairs[:, side] == ordered[side, place])[:2]
-        raise ValueError(
-            f"K uses {sides[side]} point {int(ordered[side, place])} twice, in the keypoint pairs "
-            f"{show(first)} and {show(second)}. Keep one of them."
-        )
+    if not repeats:
+        ordered = np.sort(pairs.T)
+        for side, place in np.argwhere(ordered[:, 1:] == ordered[:, :-1]):
+            first, second = np.flatnonzero(pairs[:, side] == ordered[side, place])[:2]
+            raise ValueError(
+                f"K uses {sides[side]} point {int(ordered[side, place])} twice, in the keypoint "
+                f"pairs {show(first)} and {show(second)}. Keep one of them."
+            )
     return Pairs(pairs[:, 0].astype(np.intp), pairs[:, 1].astype(np.intp))

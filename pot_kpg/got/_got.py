@@ -121,7 +121,7 @@ def graph_ot(
     pairs, weights = read_pairs([] if K is None else K, shape), read_weight_pair(a, b, shape, names)
     options = read_sample_options(reg, max_iter, tol)
     traced = any(map(is_traced, (Xs, Xt, *(projections or ()))))
-    require_solver(shape, True, traced, more=8)
+    require_solver(shape, quadratic=True, traced=traced, more=8)
     C = _cross_cost(x, y, (Xs, Xt), projections, lam, output)
     cross = Term.of("C", DenseCost(np.zeros(shape) if C is None else C))
     guides: list[Term] = []

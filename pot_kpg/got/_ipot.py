@@ -3,7 +3,6 @@
 import functools
 
 from ..base._backends import Array, not_compiled
-from ..base._devices import HOST
 from ..base._scalars import read_positive
 from ..models._balanced import Balanced
 from ..models._linear import minimise_linear
@@ -78,7 +77,7 @@ def ipot(
     """
     beta = read_positive("beta", beta)
     problem = read_problem(a, b, [], [read_cost("M", M)], {})
-    options = read_options(problem, None, "emd", numItermax, stopThr, None, verbose).on(HOST)
-    options = route_of_problem(problem, True, options)
+    options = read_options(problem, None, "emd", numItermax, stopThr, None, verbose)
+    options = route_of_problem(problem, balanced=True, options=options)
     solver = functools.partial(solve_proximal, beta=beta)
     return report_plan(minimise_linear(Balanced(problem), options, solver), log)

@@ -118,9 +118,8 @@ class MomentDescent(Descent):
             self._at = self._at.plus(length, move)
             del self._target, self.plan  # before the next cost takes its room
             here = self._respond()
-            change, found = here.plus(-1, before), self._target
-            shifts = change.sent @ (found.u - u) + change.received @ (found.v - v)
-            del found
+            change = here.plus(-1, before)
+            shifts = change.sent @ (self._target.u - u) + change.received @ (self._target.v - v)
             divergence = abs(shifts - length * product(change, move)) / reg
             full = divergence / length**2  # a step in full would have moved the solution so far
             self.gap = reg * full / 2

@@ -31,12 +31,13 @@ class Quadratic:
         centre = (first.mean() + second.mean()) / 2
         self.C1, self.C2 = first - centre, second - centre
         self._squares = [C * C for C in (self.C1, self.C2)]
+        self._factors: list[tuple[np.ndarray, np.ndarray] | None]
         if isinstance(C1, FactoredCost) and isinstance(C2, FactoredCost):  # of squared distances
             shifted = (C.affine(shift=-centre) for C in (C1, C2))
             self._symmetric, self._factors = True, [(C.left, C.right.T) for C in shifted]
         else:
             self._symmetric = all(map(_is_symmetric, (self.C1, self.C2)))
-            self._factors = [_factorise(C, self._symmetric) for C in (self.C1, self.C2)]
+            self._factors = [_factorise(C) if self._symmetric else None for C in (self.C1, self.C2)]
 
     def gradient(self, plan: Any, product: tuple[np.ndarray, np.ndarray] | None = None) -> Cost:
         """The gradient of ``alpha * GW`` at the plan, plus the outer `product` if one is given.
@@ -111,9 +112,9 @@ def _is_symmetric(C: np.ndarray) -> bool:
     return all(abs(strip).max() <= noise for strip in strips)
 
 
-def _factorise(C: np.ndarray, symmetric: bool) -> Any:
+def _factorise(C: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     """``C = Q @ B`` to rounding, if C is large and of low rank, as squared distances often are."""
-    if len(C) < _FACTORISE_FROM or not symmetric:
+    if len(C) < _FACTORISE_FROM:
         return None
     seen = spread(len(C), min(len(C) // 8, 400))
     linalg, put = namespace(C).linalg, device_of(C).put
